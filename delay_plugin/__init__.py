@@ -1,0 +1,1 @@
+"""Delayed delivery for Apache Kafka: on time and exactly once."""

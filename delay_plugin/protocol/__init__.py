@@ -1,0 +1,1 @@
+"""What users write and read: headers, times and error codes. Imports neither Kafka nor RocksDB."""

@@ -1,0 +1,1 @@
+"""The state folder: a local copy of the changelog."""

@@ -1,0 +1,1 @@
+"""The process that joins the core, the store and Kafka."""
