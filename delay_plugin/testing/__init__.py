@@ -1,0 +1,1 @@
+"""The pytest plugin: fixtures for testing programs that schedule records."""
