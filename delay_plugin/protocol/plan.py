@@ -1,0 +1,106 @@
+"""What a record asks for, apart from its time and id."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import TypeVar
+
+from delay_plugin.protocol import names
+from delay_plugin.protocol.cron import parse_cron
+from delay_plugin.protocol.durations import format_duration, parse_duration
+from delay_plugin.protocol.instants import LAST_MS, parse_instant
+from delay_plugin.protocol.refusal import Code, Refusal
+from delay_plugin.protocol.repeats import Repeat
+from delay_plugin.protocol.text import decode, integer, quote
+from delay_plugin.protocol.zones import zone_name
+
+T = TypeVar("T")
+Values = Mapping[str, bytes | None]
+
+_TOPIC = re.compile(r"(?!\.\.?\Z)[A-Za-z0-9._-]{1,249}")
+
+
+class Action(StrEnum):
+    SCHEDULE = "schedule"
+    REPLACE = "replace"
+    CANCEL = "cancel"
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Plan:
+    """Shared by records with the same headers, and hashed by identity so that it is a cheap key."""
+
+    target: str
+    action: Action = Action.SCHEDULE
+    partition: int | None = None
+    jitter_ms: int = 0
+    expire_after_ms: int | None = None
+    repeat: Repeat | None = None
+
+
+def bad_header(message: str) -> Refusal:
+    return Refusal(Code.BAD_HEADER, message)
+
+
+def read(values: Values, name: str, parser: Callable[[str], T]) -> T | None:
+    """One header's value, or None if the header is absent."""
+    if name not in values:
+        return None
+    try:
+        return parser(decode(values[name]))
+    except ValueError as error:
+        raise bad_header(f"{name}: {error}") from None
+
+
+def read_plan(values: Values) -> tuple[Plan, str | None]:
+    """The plan and the zone, from raw values by lower-case name."""
+    zone = read(values, names.ZONE, zone_name)
+    plan = Plan(
+        target=read(values, names.TARGET, _topic) or "",
+        action=read(values, names.ACTION, _action) or Action.SCHEDULE,
+        partition=read(values, names.PARTITION, lambda text: integer(text, 0, 2**31 - 1)),
+        jitter_ms=read(values, names.JITTER, lambda text: _duration(text, 0)) or 0,
+        expire_after_ms=read(values, names.EXPIRE_AFTER, lambda text: _duration(text, 1)),
+        repeat=_repeat(values, zone),
+    )
+    if plan.jitter_ms > LAST_MS:
+        raise Refusal(Code.TOO_FAR, f"{names.JITTER} reaches past the year 9999; use a shorter one")
+    return plan, zone
+
+
+def _repeat(values: Values, zone: str | None) -> Repeat | None:
+    if names.EVERY in values and names.CRON in values:
+        raise bad_header(f"both {names.EVERY} and {names.CRON} are set; keep one")
+    if names.EVERY not in values and names.CRON not in values:
+        for name in (names.COUNT, names.END):
+            if name in values:
+                raise bad_header(f"{name} is set on a timer that does not repeat; add {names.EVERY} or {names.CRON}")
+        return None
+    return Repeat(
+        every_ms=read(values, names.EVERY, lambda text: _duration(text, 1000)),
+        cron=read(values, names.CRON, parse_cron),
+        zone=zone if names.CRON in values else None,
+        count=read(values, names.COUNT, lambda text: integer(text, 1)),
+        end_ms=read(values, names.END, lambda text: parse_instant(text, zone)),
+    )
+
+
+def _topic(text: str) -> str:
+    if not _TOPIC.fullmatch(text):
+        raise ValueError(f"{quote(text)} is not a topic name; Kafka allows up to 249 of a-z, A-Z, 0-9, '.', '_', '-'")
+    return text
+
+
+def _action(text: str) -> Action:
+    try:
+        return Action(text.lower())
+    except ValueError:
+        raise ValueError(f"{quote(text)} is not an action; write schedule, replace or cancel") from None
+
+
+def _duration(text: str, shortest_ms: int) -> int:
+    duration_ms = parse_duration(text)
+    if duration_ms < shortest_ms:
+        raise ValueError(f"{quote(text)} is too short; the least is {format_duration(shortest_ms)}")
+    return duration_ms

@@ -1,0 +1,35 @@
+"""Time zones, and the one instant that each local time stands for."""
+
+from datetime import UTC, datetime, timedelta
+from functools import cache
+from importlib.resources import files
+from zoneinfo import ZoneInfo
+
+from delay_plugin.protocol.text import quote
+
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+MILLISECOND = timedelta(milliseconds=1)
+_MINUTE = timedelta(minutes=1)
+
+
+@cache
+def _names() -> dict[str, str]:
+    # The package's list, not the system's: that has `localtime`, which differs from one worker to the next.
+    return {name.lower(): name for name in files("tzdata").joinpath("zones").read_text("ascii").split()}
+
+
+def zone_name(text: str) -> str:
+    """The IANA name in its proper letter case. Raises ValueError."""
+    name = _names().get(text.lower().replace(" ", "_"))
+    if name is None:
+        raise ValueError(f"{quote(text)} is not an IANA time zone; write it like Europe/Paris or UTC")
+    return name
+
+
+def local_to_ms(local: datetime, zone: ZoneInfo) -> int:
+    """A doubled local time is the first of the two. A skipped one is the moment the clocks jump."""
+    moment = local.replace(tzinfo=zone, fold=0)
+    # Only inside a gap does the second reading of a local time come before the first.
+    while moment.replace(fold=1) - EPOCH < moment - EPOCH:
+        moment = moment.replace(second=0, microsecond=0) + _MINUTE
+    return (moment - EPOCH) // MILLISECOND
