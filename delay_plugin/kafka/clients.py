@@ -1,0 +1,124 @@
+"""The only place where Kafka clients are made.
+
+A client's settings are, from weakest to strongest: the defaults here, the caller's `tuning`, the user's settings, and
+the caller's `fixed`. Logs wait in a client's queue until it is polled: producers and consumers by their owners, an
+admin client by a thread of its own.
+"""
+
+import threading
+import time
+import weakref
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future, wait
+from types import MappingProxyType
+from typing import Any, TypeVar
+
+from confluent_kafka import Consumer, KafkaError, KafkaException, Producer
+from confluent_kafka.admin import AdminClient
+
+from delay_plugin.errors import SetupError
+from delay_plugin.kafka.client_logs import CLIENT_LOG
+from delay_plugin.kafka.connection import Connection
+from delay_plugin.kafka.user_settings import Kind, applies_to, canonical, check_user_settings
+from delay_plugin.settings import Cluster
+
+T = TypeVar("T")
+
+POLL_S = 0.25
+
+_NOTHING: Mapping[str, Any] = MappingProxyType({})
+_DEFAULTS = {
+    "client.id": "delay-plugin",
+    # A deployment's topic must never come into being with the broker's default settings.
+    "allow.auto.create.topics": False,
+    # The default of ten seconds would be added to every outage.
+    "reconnect.backoff.max.ms": 1000,
+    "socket.keepalive.enable": True,
+    # Puts a key where Java's producer would. librdkafka's own default is CRC32.
+    "partitioner": "murmur2_random",
+    "enable.idempotence": True,
+    "enable.auto.commit": False,
+    "isolation.level": "read_committed",
+}
+
+
+class Admin(AdminClient):
+    """An admin client that can tell a cluster that refuses it from one that does not answer."""
+
+    def __init__(self, config: dict[str, Any]) -> None:
+        self.connection = Connection(config["bootstrap.servers"])
+        config = {**config, "error_cb": self.connection.note}
+        super().__init__(config)
+        threading.Thread(target=_poll_while_used, args=(weakref.ref(self),), name="admin-poll", daemon=True).start()
+
+    def result(self, future: "Future[T]") -> T:
+        """The future's result. Raises SetupError as soon as the cluster turns this client away."""
+        while not wait([future], POLL_S).done:
+            self.connection.raise_if_refused()
+        error = future.exception()
+        # Negative codes are librdkafka's own; the others are a broker's answer.
+        if isinstance(error, KafkaException) and error.args[0].code() < 0:
+            raise KafkaException(self.connection.explain(error.args[0]))
+        self.connection.answered = True
+        return future.result()
+
+
+def producer(cluster: Cluster, tuning: Mapping[str, Any] = _NOTHING, fixed: Mapping[str, Any] = _NOTHING) -> Producer:
+    return _make(Producer, Kind.PRODUCER, cluster, tuning, fixed)
+
+
+def consumer(cluster: Cluster, tuning: Mapping[str, Any] = _NOTHING, fixed: Mapping[str, Any] = _NOTHING) -> Consumer:
+    """A consumer with the deployment's group id, unless the caller gives another."""
+    return _make(Consumer, Kind.CONSUMER, cluster, {"group.id": cluster.group, **tuning}, fixed)
+
+
+def admin(cluster: Cluster, tuning: Mapping[str, Any] = _NOTHING) -> Admin:
+    return _make(Admin, Kind.ADMIN, cluster, tuning, _NOTHING)
+
+
+def check_connection(cluster: Cluster, timeout_s: float = 10) -> Admin:
+    """A connected admin client. Raises SetupError if the cluster refuses us, KafkaException if it does not answer."""
+    client = admin(cluster)
+    client.result(client.describe_cluster(request_timeout=timeout_s))
+    return client
+
+
+def client_config(
+    kind: Kind, cluster: Cluster, tuning: Mapping[str, Any] = _NOTHING, fixed: Mapping[str, Any] = _NOTHING
+) -> dict[str, Any]:
+    user = check_user_settings(cluster.kafka.items())
+    layers = (_DEFAULTS, tuning, user, fixed)
+    config = {canonical(key): value for layer in layers for key, value in layer.items()}
+    config = {key: value for key, value in config.items() if applies_to(kind, key)}
+    config["bootstrap.servers"] = cluster.bootstrap_servers
+    config.setdefault("logger", CLIENT_LOG)
+    if cluster.oauth_callback:
+        config["oauth_cb"] = cluster.oauth_callback
+        config.setdefault("sasl.mechanism", "OAUTHBEARER")
+    return config
+
+
+def _make(
+    build: Callable[[dict[str, Any]], T],
+    kind: Kind,
+    cluster: Cluster,
+    tuning: Mapping[str, Any],
+    fixed: Mapping[str, Any],
+) -> T:
+    try:
+        return build(client_config(kind, cluster, tuning, fixed))
+    except KafkaException as failure:
+        error = failure.args[0]
+        if error.code() != KafkaError._INVALID_ARG:
+            raise
+        raise SetupError(f"The Kafka settings are wrong: {error.str()}. Check --kafka-config and -X.") from None
+
+
+def _poll_while_used(reference: "weakref.ref[Admin]") -> None:
+    while (client := reference()) is not None:
+        try:
+            client.poll(0)
+        except RuntimeError:  # Its owner closed it.
+            return
+        del client
+        time.sleep(POLL_S)
