@@ -15,7 +15,7 @@ from delay_plugin.protocol.refusal import Code, Refusal
 from delay_plugin.protocol.repeats import Repeat
 from delay_plugin.protocol.text import MAX_VALUE_BYTES
 
-__all__ = ["Action", "Plan", "check_horizon", "parse"]
+__all__ = ["Action", "Plan", "check_horizon", "parse", "read_id"]
 
 # The ASCII bytes that cleaning may take from the ends of a value.
 _WRAPPING = bytes(byte for byte in range(128) if chr(byte).isspace()) + b"\"'"
@@ -50,11 +50,7 @@ def parse(
 
     timer_id = None
     if layout.id_name is not None:
-        timer_id = fields[layout.id_name]
-        if not (timer_id and len(timer_id) <= MAX_VALUE_BYTES and timer_id.isascii()) or (
-            timer_id.strip(_WRAPPING) != timer_id
-        ):
-            timer_id = read({names.ID: timer_id}, names.ID, str.encode)
+        timer_id = read_id(fields[layout.id_name])
         if key is None:
             raise bad_header(f"{names.ID} needs a record key, which takes a timer and its cancel to one partition")
     elif not plain:
@@ -83,6 +79,13 @@ def parse(
         ours, theirs = layout.pieces
         return plan, due_ms, timer_id, headers[ours], headers[theirs]
     return plan, due_ms, timer_id, *_split(headers, layout.ours, layout.not_theirs)
+
+
+def read_id(value: bytes | None) -> bytes | None:
+    """The value of `delay-id`, cleaned. Raises Refusal."""
+    if value and len(value) <= MAX_VALUE_BYTES and value.isascii() and value.strip(_WRAPPING) == value:
+        return value
+    return read({names.ID: value}, names.ID, str.encode)
 
 
 def check_horizon(due_ms: int, sent_ms: int, max_delay_ms: int) -> None:

@@ -1,0 +1,1 @@
+"""For programs that schedule and receive records. Imports neither RocksDB nor Faust."""

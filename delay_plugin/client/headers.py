@@ -1,0 +1,189 @@
+"""From Python arguments to headers, checked by the worker's own parser."""
+
+import time
+from collections.abc import Iterable, Mapping
+from datetime import datetime, timedelta
+from typing import Any, Literal, TypedDict, Unpack
+from zoneinfo import ZoneInfo
+
+from delay_plugin.protocol import names
+from delay_plugin.protocol.cache import Cache
+from delay_plugin.protocol.durations import format_duration, parse_duration
+from delay_plugin.protocol.instants import FIRST_MS
+from delay_plugin.protocol.names import Header
+from delay_plugin.protocol.plan import bad_header
+from delay_plugin.protocol.refusal import Code, Refusal
+from delay_plugin.protocol.request import check_horizon, parse, read_id
+from delay_plugin.protocol.text import quote
+from delay_plugin.protocol.zones import EPOCH, MILLISECOND
+from delay_plugin.settings import Cluster, Settings
+
+Duration = str | timedelta
+Instant = str | datetime | int | float
+UserHeaders = Mapping[str, str | bytes | None] | Iterable[tuple[str, str | bytes | None]]
+
+DEFAULT_MAX_DELAY = format_duration(Settings.max_delay_ms)
+
+
+class Options(TypedDict, total=False):
+    """Each is the `delay-*` header of that name. None leaves it out."""
+
+    every: Duration | None
+    cron: str | None
+    zone: str | ZoneInfo | None
+    count: int | None
+    end: Instant | None
+    jitter: Duration | None
+    expire_after: Duration | None
+    partition: int | None
+
+
+class Timing(Options, total=False):
+    after: Duration | None
+    at: Instant | None
+
+
+_HEADER_NAMES = {option: "delay-" + option.replace("_", "-") for option in (*Options.__annotations__, "action")}
+
+
+class HeaderBuilder:
+    """Builds the headers for one deployment's input topic, and remembers what the parser has passed."""
+
+    def __init__(self, name: str = "delay", max_delay: Duration = DEFAULT_MAX_DELAY) -> None:
+        deployment = Cluster("any-host", name)
+        self.input_topic = deployment.input_topic
+        self._own_topics = deployment.own_topics
+        self._max_delay_ms = parse_duration(_encode(max_delay).decode())
+        # Target, options and what else is present, to their headers and the longest delay that they leave room for.
+        self._passed: Cache[object, tuple[list[Header], int]] = Cache()
+        self._delays: Cache[Duration, tuple[Header, int]] = Cache()
+        self._user_names: Cache[str, None] = Cache()
+        # No instant from 2001 up to this one was too far when last the clock was read.
+        self._checked_ms = 0
+
+    def build(
+        self,
+        target: str,
+        key: object,
+        after: Duration | None,
+        at: Instant | None,
+        timer_id: object,
+        headers: UserHeaders | None,
+        options: Mapping[str, Any],
+    ) -> list[Header]:
+        """A new list: the user's headers, then ours. Raises Refusal."""
+        shape = (target, key is None, after is None, at is None, timer_id is None, *options.items())
+        known = self._passed.get(shape)
+        if known is None:
+            built = self._parse(shape, target, key, after, at, timer_id, options)
+        else:
+            built, room_ms = known
+            if after is not None:
+                when, delay_ms = self._delays.get(after) or self._delay(after)
+                built = [*built, when] if delay_ms <= room_ms else []
+            elif at is None:
+                built = [*built]
+            elif FIRST_MS <= (at_ms := _epoch_ms(at)) <= self._checked_ms + room_ms:
+                built = [*built, (names.UNTIL, b"%d" % at_ms)]
+            else:
+                built = []
+            if not built:
+                built = self._parse(shape, target, key, after, at, timer_id, options)
+            elif timer_id is not None:
+                raw_id = timer_id.encode() if type(timer_id) is str else _encode(timer_id)
+                read_id(raw_id)
+                built.append((names.ID, raw_id))
+        return self._users(headers) + built if headers else built
+
+    def _parse(
+        self,
+        shape: object,
+        target: str,
+        key: object,
+        after: Duration | None,
+        at: Instant | None,
+        timer_id: object,
+        options: Mapping[str, Any],
+    ) -> list[Header]:
+        if not isinstance(target, str):
+            raise TypeError(f"the target is a {type(target).__name__}; give the topic's name")
+        if unknown := options.keys() - _HEADER_NAMES.keys():
+            raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+        if after is not None and at is not None:
+            raise bad_header("both after and at are given; keep one")
+        constants = _present({names.TARGET: target} | {_HEADER_NAMES[name]: options[name] for name in options})
+        built = constants + _present({names.FOR: after, names.UNTIL: at, names.ID: timer_id})
+        if after is None and at is None and not _is_timed(constants):
+            raise bad_header("no time is given; pass after, at, every or cron")
+        self._checked_ms = now_ms = time.time_ns() // 1_000_000
+        plan, due_ms, *_ = parse(built, None if key is None else b"", now_ms)
+        if plan.target in self._own_topics or plan.target.startswith("__"):
+            raise Refusal(Code.TARGET_NOT_ALLOWED, f"{plan.target} is an internal topic; deliver to one of your own")
+        check_horizon(due_ms + plan.jitter_ms, now_ms, self._max_delay_ms)
+        # Whether a repeat is valid depends on when it starts.
+        if plan.repeat is None:
+            size_bytes = sum(2 * len(value or b"") + 200 for _, value in constants)
+            self._passed.keep(shape, (constants, self._max_delay_ms - plan.jitter_ms), size_bytes)
+        return built
+
+    def _delay(self, after: Duration) -> tuple[Header, int]:
+        header = (names.FOR, _encode(after))
+        _, delay_ms, *_ = parse([(names.TARGET, b"any"), header], None, 0)
+        return self._delays.keep(after, (header, delay_ms), 2 * len(header[1]))
+
+    def _users(self, headers: UserHeaders) -> list[Header]:
+        users: list[Header] = []
+        pairs: Iterable[tuple[str, str | bytes | None]]
+        pairs = headers if type(headers) is list or not isinstance(headers, Mapping) else headers.items()
+        for name, value in pairs:
+            if name not in self._user_names:
+                if header := names.meant(name):
+                    raise bad_header(f"{quote(name)} in headers would be read as {header}; use the argument for it")
+                self._user_names.keep(name, None, 4 * len(name))
+            users.append((name, value.encode() if isinstance(value, str) else value))
+        return users
+
+
+def _is_timed(constants: list[Header]) -> bool:
+    return any(name in (names.EVERY, names.CRON) or value == b"cancel" for name, value in constants[1:])
+
+
+def _present(arguments: Mapping[str, object]) -> list[Header]:
+    return [(name, _encode(argument)) for name, argument in arguments.items() if argument is not None]
+
+
+def _epoch_ms(at: object) -> int:
+    """An aware datetime, rounded up; 0 for anything else."""
+    if not isinstance(at, datetime) or at.tzinfo is None:
+        return 0
+    since = at - EPOCH
+    return since.days * 86_400_000 + since.seconds * 1000 + (since.microseconds + 999) // 1000
+
+
+def _encode(argument: object) -> bytes:
+    if isinstance(argument, bytes):
+        return argument
+    if isinstance(argument, timedelta):
+        return format_duration(-(-argument // MILLISECOND)).encode()
+    if isinstance(argument, datetime):
+        at_ms = _epoch_ms(argument)
+        return b"%d" % at_ms if at_ms >= FIRST_MS else argument.isoformat().encode()
+    return str(argument).encode()
+
+
+_builder = HeaderBuilder()
+
+
+def delay_headers(
+    target: str,
+    *,
+    after: Duration | None = None,
+    at: Instant | None = None,
+    id: object = None,
+    action: Literal["schedule", "replace", "cancel"] | None = None,
+    max_delay: Duration = DEFAULT_MAX_DELAY,
+    **options: Unpack[Options],
+) -> list[Header]:
+    """Checked headers for any Kafka client to send to the input topic. With an `id`, give the record a key."""
+    builder = _builder if max_delay == DEFAULT_MAX_DELAY else HeaderBuilder(max_delay=max_delay)
+    return builder.build(target, b"", after, at, id, None, {"action": action, **options})
