@@ -37,6 +37,11 @@ def broker_settings(brokers: int = 1) -> dict[str, object]:
     }
 
 
+def new_cluster_id() -> str:
+    # Sixteen bytes in base64, so the last character ends in four zero bits.
+    return uuid.uuid4().hex[:21] + "A"
+
+
 class Node:
     """One Kafka process. Its data and its `ports`, by listener name, survive a restart."""
 
@@ -139,8 +144,7 @@ class LocalKafka:
         self.version = version or jars.kafka_version()
         self._protocols = {"PLAINTEXT": "PLAINTEXT", "DIRECT": "PLAINTEXT", **(listeners or {})}
         self._settings = {**broker_settings(brokers), **(settings or {})}
-        # A cluster id is 16 bytes in base64, so its last character has four zero bits.
-        self._format_arguments = ["--cluster-id", uuid.uuid4().hex[:21] + "A", *format_arguments]
+        self._format_arguments = ["--cluster-id", new_cluster_id(), *format_arguments]
         java = [jars.java(), *java_options, *_LOGGING, "-cp", jars.classpath(self.version)]
 
         ports = [{name: free_port() for name in self._protocols} for _ in range(brokers)]

@@ -11,7 +11,7 @@ _candidates = iter(random.SystemRandom().sample(range(15_000, 32_000), 17_000))
 
 def is_free(port: int, host: str = LOOPBACK) -> bool:
     try:
-        socket.create_server((host, port)).close()
+        socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
     except OSError:
         return False
     return True

@@ -6,13 +6,14 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TypeVar
 
 T = TypeVar("T")
 
 # This interpreter's own `delay-plugin`, whatever is on PATH.
-DELAY_PLUGIN = (sys.executable, "-c", "from delay_plugin.cli import main; main(prog_name='delay-plugin')")
+DELAY_PLUGIN = (sys.executable, "-P", "-c", "from delay_plugin.cli import main; main(prog_name='delay-plugin')")
 
 # Nobody writes to the guard's input, so `read` returns only when the parent is gone, even by SIGKILL.
 _GUARD = ("/bin/sh", "-c", "trap '' HUP INT TERM; read line; kill -KILL 0")
@@ -29,12 +30,15 @@ def wait_for(what: str, done: Callable[[], T | None], timeout_s: float = 60) -> 
 
 
 class Process:
-    """A command in a process group of its own, with its output appended to `log`. `env` adds to the environment."""
+    """A command in a process group of its own, with its output appended to `log`, or passed through if that is None.
 
-    def __init__(self, command: Sequence[str | Path], log: Path, env: Mapping[str, str] | None = None) -> None:
+    `env` adds to the environment.
+    """
+
+    def __init__(self, command: Sequence[str | Path], log: Path | None, env: Mapping[str, str] | None = None) -> None:
         self.log = log
         self._guard = subprocess.Popen(_GUARD, stdin=subprocess.PIPE, process_group=0)
-        with log.open("ab") as out:
+        with log.open("ab") if log else nullcontext() as out:
             self._child = subprocess.Popen(
                 command,
                 stdin=subprocess.DEVNULL,
@@ -52,7 +56,7 @@ class Process:
     @property
     def output(self) -> str:
         """Standard output and standard error so far."""
-        return self.log.read_text(errors="replace")
+        return self.log.read_text(errors="replace") if self.log else ""
 
     def wait(self, timeout_s: float = 60) -> int:
         """Wait for the command to end by itself and return its status."""
