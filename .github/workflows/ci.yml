@@ -1,0 +1,49 @@
+name: CI
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+
+permissions:
+  contents: read
+
+jobs:
+  test:
+    name: Python ${{ matrix.python }}, Kafka ${{ matrix.kafka }}
+    runs-on: ubuntu-24.04
+    timeout-minutes: 45
+    strategy:
+      fail-fast: false
+      matrix:
+        include:
+          - {python: "3.11", kafka: 3.9.1}
+          - {python: "3.13", kafka: 4.3.1}
+    env:
+      DELAY_PLUGIN_TEST_KAFKA: container
+      DELAY_PLUGIN_KAFKA_VERSION: ${{ matrix.kafka }}
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
+        with:
+          python-version: ${{ matrix.python }}
+      - run: .ci/run
+
+  compose:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 15
+    steps:
+      - uses: actions/checkout@v5
+      - run: docker compose build
+      - run: docker compose up --wait --wait-timeout 300 --scale worker=2
+      - name: Deliver one record
+        shell: bash
+        run: |
+          kafka() { docker compose exec -T kafka "/opt/kafka/bin/kafka-$1.sh" --bootstrap-server kafka:9094 "${@:2}"; }
+          kafka topics --create --topic orders
+          printf 'delay-target:orders,delay-for:2s\thello\n' |
+            kafka console-producer --topic delay-in --property parse.headers=true
+          kafka console-consumer --topic orders --from-beginning --isolation-level read_committed \
+            --max-messages 1 --timeout-ms 60000 | grep -x hello
+      - if: failure()
+        run: docker compose logs
