@@ -2,12 +2,14 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import closing
 from typing import TYPE_CHECKING
 
 import pytest
 
 if TYPE_CHECKING:
     from delay_plugin.testing.broker import Broker
+    from delay_plugin.testing.real import DelayKafka
 
 _BACKENDS = ("auto", "container", "jars")
 _CHOICE = "delay_kafka"
@@ -56,3 +58,12 @@ def delay_broker(pytestconfig: pytest.Config, tmp_path_factory: pytest.TempPathF
             yield Broker(address)
     except SetupError as error:
         raise pytest.fail.Exception(str(error), pytrace=False) from None
+
+
+@pytest.fixture
+def delay_kafka(delay_broker: "Broker", tmp_path_factory: pytest.TempPathFactory) -> Iterator["DelayKafka"]:
+    """A real broker and a fresh worker: `.client.schedule(...)`, then `.delivered(topic)` waits for the record."""
+    from delay_plugin.testing.real import DelayKafka
+
+    with closing(DelayKafka(delay_broker, tmp_path_factory.mktemp("worker"))) as deployment:
+        yield deployment
