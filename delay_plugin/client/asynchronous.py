@@ -9,7 +9,7 @@ from confluent_kafka import KafkaError, KafkaException, Message
 
 from delay_plugin.client.base import BaseClient
 from delay_plugin.client.failures import Failure, send_error
-from delay_plugin.client.headers import Duration, Instant, Options, Timing, UserHeaders
+from delay_plugin.client.headers import Duration, Instant, Options, UserHeaders
 
 _POLL_EVERY_S = 0.002
 
@@ -37,7 +37,7 @@ class AsyncDelayClient(BaseClient):
         **options: Unpack[Options],
     ) -> None:
         """As `DelayClient.schedule`. Cancelling the call does not take the record back."""
-        await self._send(target, value, key, self._build(target, key, after, at, id, headers, options))
+        await self._send(target, value, key, self._build(None, target, key, after, at, id, headers, options))
 
     async def replace(
         self,
@@ -46,17 +46,17 @@ class AsyncDelayClient(BaseClient):
         *,
         key: Any,
         id: object,
+        after: Duration | None = None,
+        at: Instant | None = None,
         headers: UserHeaders | None = None,
-        **timing: Unpack[Timing],
+        **options: Unpack[Options],
     ) -> None:
         """As `DelayClient.replace`."""
-        after, at = timing.pop("after", None), timing.pop("at", None)
-        built = self._build(target, key, after, at, id, headers, {**timing, "action": "replace"})
-        await self._send(target, value, key, built)
+        await self._send(target, value, key, self._build("replace", target, key, after, at, id, headers, options))
 
     async def cancel(self, target: str, *, key: Any, id: object) -> None:
         """As `DelayClient.cancel`."""
-        await self._send(target, None, key, self._build(target, key, None, None, id, None, {"action": "cancel"}))
+        await self._send(target, None, key, self._build("cancel", target, key, None, None, id, None, {}))
 
     async def close(self) -> None:
         """Wait for the calls under way, and refuse new ones."""

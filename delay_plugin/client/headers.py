@@ -43,7 +43,7 @@ class Timing(Options, total=False):
     at: Instant | None
 
 
-_HEADER_NAMES = {option: "delay-" + option.replace("_", "-") for option in (*Options.__annotations__, "action")}
+_HEADER_NAMES = {option: "delay-" + option.replace("_", "-") for option in Options.__annotations__}
 
 
 class HeaderBuilder:
@@ -63,6 +63,7 @@ class HeaderBuilder:
 
     def build(
         self,
+        action: str | None,
         target: str,
         key: object,
         after: Duration | None,
@@ -72,23 +73,24 @@ class HeaderBuilder:
         options: Mapping[str, Any],
     ) -> list[Header]:
         """A new list: the user's headers, then ours. Raises Refusal."""
-        shape = (target, key is None, after is None, at is None, timer_id is None, *options.items())
+        extras = tuple(options.items()) if options else None
+        shape = (target, action, key is None, after is None, at is None, timer_id is None, extras)
         known = self._passed.get(shape)
         if known is None:
-            built = self._parse(shape, target, key, after, at, timer_id, options)
+            built = self._parse(shape, action, target, key, after, at, timer_id, options)
         else:
             built, room_ms = known
             if after is not None:
                 when, delay_ms = self._delays.get(after) or self._delay(after)
                 built = [*built, when] if delay_ms <= room_ms else []
             elif at is None:
-                built = [*built]
+                built = built.copy()
             elif FIRST_MS <= (at_ms := _epoch_ms(at)) <= self._checked_ms + room_ms:
                 built = [*built, (names.UNTIL, b"%d" % at_ms)]
             else:
                 built = []
             if not built:
-                built = self._parse(shape, target, key, after, at, timer_id, options)
+                built = self._parse(shape, action, target, key, after, at, timer_id, options)
             elif timer_id is not None:
                 raw_id = timer_id.encode() if type(timer_id) is str else _encode(timer_id)
                 read_id(raw_id)
@@ -98,6 +100,7 @@ class HeaderBuilder:
     def _parse(
         self,
         shape: object,
+        action: str | None,
         target: str,
         key: object,
         after: Duration | None,
@@ -111,9 +114,10 @@ class HeaderBuilder:
             raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
         if after is not None and at is not None:
             raise bad_header("both after and at are given; keep one")
-        constants = _present({names.TARGET: target} | {_HEADER_NAMES[name]: options[name] for name in options})
+        constants = _present({names.TARGET: target, names.ACTION: action})
+        constants += _present({_HEADER_NAMES[name]: argument for name, argument in options.items()})
         built = constants + _present({names.FOR: after, names.UNTIL: at, names.ID: timer_id})
-        if after is None and at is None and not _is_timed(constants):
+        if (after, at, options.get("every"), options.get("cron")) == (None,) * 4 and action != "cancel":
             raise bad_header("no time is given; pass after, at, every or cron")
         self._checked_ms = now_ms = time.time_ns() // 1_000_000
         plan, due_ms, *_ = parse(built, None if key is None else b"", now_ms)
@@ -142,10 +146,6 @@ class HeaderBuilder:
                 self._user_names.keep(name, None, 4 * len(name))
             users.append((name, value.encode() if isinstance(value, str) else value))
         return users
-
-
-def _is_timed(constants: list[Header]) -> bool:
-    return any(name in (names.EVERY, names.CRON) or value == b"cancel" for name, value in constants[1:])
 
 
 def _present(arguments: Mapping[str, object]) -> list[Header]:
@@ -186,4 +186,4 @@ def delay_headers(
 ) -> list[Header]:
     """Checked headers for any Kafka client to send to the input topic. With an `id`, give the record a key."""
     builder = _builder if max_delay == DEFAULT_MAX_DELAY else HeaderBuilder(max_delay=max_delay)
-    return builder.build(target, b"", after, at, id, None, {"action": action, **options})
+    return builder.build(action, target, b"", after, at, id, None, options)

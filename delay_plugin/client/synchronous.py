@@ -3,14 +3,14 @@
 import atexit
 import logging
 import threading
-from functools import cached_property
 from typing import Any, Self, Unpack
 
-from confluent_kafka import KafkaError, KafkaException, Message
+from confluent_kafka import KafkaError, KafkaException, Message, Producer
 
 from delay_plugin.client.base import BaseClient
 from delay_plugin.client.failures import Failure, SendError, send_error
-from delay_plugin.client.headers import Duration, Instant, Options, Timing, UserHeaders
+from delay_plugin.client.headers import Duration, Instant, Options, UserHeaders
+from delay_plugin.protocol.names import Header
 
 _log = logging.getLogger("delay_plugin")
 # Delivery reports hold their records' memory until they are polled.
@@ -50,15 +50,13 @@ class _Reports:
 class DelayClient(BaseClient):
     """Schedules records. Like `produce`, each call only queues one; `flush` waits for Kafka. Threads may share it."""
 
-    @cached_property
-    def _failed(self) -> _Reports:
-        return _Reports()
-
     def _reporting(self) -> dict[str, Any]:
-        return {"on_delivery": self._failed.add, "delivery.report.only.error": True}
+        return {"delivery.report.only.error": True}
 
     def _start(self) -> None:
+        self._failed = _Reports()
         self._on_delivery = self._failed.add
+        self._positional = type(self._producer) is Producer
         self._until_poll = _POLL_EVERY_RECORDS
         self._closing = threading.Event()
         if self._owns_producer:
@@ -79,27 +77,7 @@ class DelayClient(BaseClient):
         **options: Unpack[Options],
     ) -> None:
         """Deliver `value` to the topic `target` later. Raises Refusal for what a worker would dead-letter."""
-        if self._closed:
-            raise RuntimeError("this client is closed")
-        built = self._build(target, key, after, at, id, headers, options)
-        if self._serializes:
-            key, value = self._serialize(target, key, value, built)
-        while True:
-            try:
-                if self._owns_producer:
-                    self._producer.produce(self._topic, value, key, headers=built)
-                else:
-                    self._producer.produce(self._topic, value, key, headers=built, on_delivery=self._on_delivery)
-                break
-            except BufferError:
-                # The queue is full. Its records are sent or time out, so the wait ends.
-                self._producer.poll(0.01)
-            except KafkaException as error:
-                raise self._explain(error) from None
-        self._until_poll -= 1
-        if self._until_poll <= 0:
-            self._until_poll = _POLL_EVERY_RECORDS
-            self._producer.poll(0)
+        self._send(target, value, key, self._build(None, target, key, after, at, id, headers, options))
 
     def replace(
         self,
@@ -108,16 +86,17 @@ class DelayClient(BaseClient):
         *,
         key: Any,
         id: object,
+        after: Duration | None = None,
+        at: Instant | None = None,
         headers: UserHeaders | None = None,
-        **timing: Unpack[Timing],
+        **options: Unpack[Options],
     ) -> None:
         """As `schedule`, in place of any timer with this target, key and id."""
-        options: dict[str, Any] = {**timing, "action": "replace"}
-        self.schedule(target, value, key=key, id=id, headers=headers, **options)
+        self._send(target, value, key, self._build("replace", target, key, after, at, id, headers, options))
 
     def cancel(self, target: str, *, key: Any, id: object) -> None:
         """Cancel the timer with this target, key and id."""
-        self.schedule(target, None, key=key, id=id, action="cancel")  # type: ignore[call-arg]
+        self._send(target, None, key, self._build("cancel", target, key, None, None, id, None, {}))
 
     def flush(self, timeout_s: float | None = None) -> None:
         """Wait for Kafka. Raises SendError if a record failed since the last flush, or is still unconfirmed."""
@@ -142,6 +121,29 @@ class DelayClient(BaseClient):
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def _send(self, target: str, value: Any, key: Any, headers: list[Header]) -> None:
+        if self._closed:
+            raise RuntimeError("this client is closed")
+        if self._serializes:
+            key, value = self._serialize(target, key, value, headers)
+        while True:
+            try:
+                if self._positional:
+                    # Partition, callback, its alias, timestamp. Keywords would cost as much as all our checks.
+                    self._producer.produce(self._topic, value, key, -1, self._on_delivery, None, 0, headers)
+                else:
+                    self._producer.produce(self._topic, value, key, headers=headers, on_delivery=self._on_delivery)
+                break
+            except BufferError:
+                # The queue is full. Its records are sent or time out, so the wait ends.
+                self._producer.poll(0.01)
+            except KafkaException as error:
+                raise self._explain(error) from None
+        self._until_poll -= 1
+        if self._until_poll <= 0:
+            self._until_poll = _POLL_EVERY_RECORDS
+            self._producer.poll(0)
 
     def _poll(self) -> None:
         while not self._closing.wait(_POLL_EVERY_S):
