@@ -11,6 +11,8 @@ from delay_plugin.printable import printable
 # A command's module is imported only when it is needed, so that none pays for another's libraries.
 COMMANDS = {
     "run": "delay_plugin.cli.run:run",
+    "send": "delay_plugin.cli.send:send",
+    "cancel": "delay_plugin.cli.send:cancel",
     "dev": "delay_plugin.cli.dev:dev",
     "demo": "delay_plugin.cli.dev:demo",
     "topics": "delay_plugin.cli.topics:topics",

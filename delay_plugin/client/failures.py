@@ -8,6 +8,7 @@ _ADVICE = {
     KafkaError._MSG_TIMED_OUT: "check the bootstrap servers and security settings, and that a worker has run",
     KafkaError._UNKNOWN_TOPIC: "start a worker, which creates the topic, or check the deployment's name",
     KafkaError.UNKNOWN_TOPIC_OR_PART: "start a worker, which creates the topic, or check the deployment's name",
+    KafkaError.MSG_SIZE_TOO_LARGE: "send less, or raise message.max.bytes here and max.message.bytes on the topic",
     KafkaError.TOPIC_AUTHORIZATION_FAILED: "grant this client the right to write to the topic",
 }
 

@@ -53,7 +53,7 @@ class HeaderBuilder:
         deployment = Cluster("any-host", name)
         self.input_topic = deployment.input_topic
         self._own_topics = deployment.own_topics
-        self._max_delay_ms = parse_duration(_encode(max_delay).decode())
+        self._max_delay_ms = duration_ms(max_delay)
         # Target, options and what else is present, to their headers and the longest delay that they leave room for.
         self._passed: Cache[object, tuple[list[Header], int]] = Cache()
         self._delays: Cache[Duration, tuple[Header, int]] = Cache()
@@ -148,6 +148,10 @@ class HeaderBuilder:
         return users
 
 
+def duration_ms(duration: Duration) -> int:
+    return parse_duration(_encode(duration).decode())
+
+
 def _present(arguments: Mapping[str, object]) -> list[Header]:
     return [(name, _encode(argument)) for name, argument in arguments.items() if argument is not None]
 
@@ -168,7 +172,8 @@ def _encode(argument: object) -> bytes:
     if isinstance(argument, datetime):
         at_ms = _epoch_ms(argument)
         return b"%d" % at_ms if at_ms >= FIRST_MS else argument.isoformat().encode()
-    return str(argument).encode()
+    # Text that the shell could not decode goes back to its bytes, which the parser then explains.
+    return str(argument).encode(errors="surrogateescape")
 
 
 _builder = HeaderBuilder()
