@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 import click
@@ -115,5 +115,5 @@ def _connected(cluster: Cluster) -> Iterator[clients.Admin]:
         raise SetupError(error.args[0].str()) from None
 
 
-def _print_command(*lines: list[object]) -> None:
+def _print_command(*lines: Sequence[object]) -> None:
     click.echo(" \\\n  ".join(shlex.join(map(str, words)) for words in lines))

@@ -19,12 +19,15 @@ from confluent_kafka.admin import AdminClient
 from delay_plugin.errors import SetupError
 from delay_plugin.kafka.client_logs import CLIENT_LOG
 from delay_plugin.kafka.connection import Connection
+from delay_plugin.kafka.oauth import oauth_settings
 from delay_plugin.kafka.user_settings import Kind, applies_to, canonical, check_user_settings
 from delay_plugin.settings import Cluster
 
 T = TypeVar("T")
 
 POLL_S = 0.25
+# Long enough that a client with the right settings has been answered, or told why not.
+POLLS_BEFORE_PROBE = 6
 
 _NOTHING: Mapping[str, Any] = MappingProxyType({})
 _DEFAULTS = {
@@ -46,15 +49,18 @@ class Admin(AdminClient):
     """An admin client that can tell a cluster that refuses it from one that does not answer."""
 
     def __init__(self, config: dict[str, Any]) -> None:
-        self.connection = Connection(config["bootstrap.servers"])
+        self.connection = Connection(config)
         config = {**config, "error_cb": self.connection.note}
         super().__init__(config)
         threading.Thread(target=_poll_while_used, args=(weakref.ref(self),), name="admin-poll", daemon=True).start()
 
     def result(self, future: "Future[T]") -> T:
         """The future's result. Raises SetupError as soon as the cluster turns this client away."""
+        polls = 0
         while not wait([future], POLL_S).done:
             self.connection.raise_if_refused()
+            if (polls := polls + 1) == POLLS_BEFORE_PROBE:
+                self.connection.check_protocol()
         error = future.exception()
         # Negative codes are librdkafka's own; the others are a broker's answer.
         if isinstance(error, KafkaException) and error.args[0].code() < 0:
@@ -92,10 +98,7 @@ def client_config(
     config = {key: value for key, value in config.items() if applies_to(kind, key)}
     config["bootstrap.servers"] = cluster.bootstrap_servers
     config.setdefault("logger", CLIENT_LOG)
-    if cluster.oauth_callback:
-        config["oauth_cb"] = cluster.oauth_callback
-        config.setdefault("sasl.mechanism", "OAUTHBEARER")
-    return config
+    return config | oauth_settings(config, cluster.oauth_callback)
 
 
 def _make(

@@ -2,13 +2,13 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import structlog
 from confluent_kafka import KafkaError, KafkaException
 from confluent_kafka.admin import TopicDescription
 from confluent_kafka.cimpl import NewPartitions, NewTopic
 
+from delay_plugin.core.layout import Layout
 from delay_plugin.errors import SetupError
 from delay_plugin.kafka.clients import Admin
 from delay_plugin.kafka.definitions import definitions
@@ -42,20 +42,6 @@ class MissingTopicsError(SetupError):
     def __init__(self, topics: list[str]) -> None:
         super().__init__(f"No such topic: {', '.join(topics)}. Check --name, or run `delay-plugin topics create`.")
         self.topics = topics
-
-
-@dataclass(frozen=True)
-class Layout:
-    """The topics as they are now. An id changes when its topic is deleted and created again."""
-
-    partitions: int
-    input_id: str
-    changelog_id: str
-    control_id: str
-    input_max_bytes: int
-    changelog_max_bytes: int
-    control_max_bytes: int
-    dlq_max_bytes: int
 
 
 def ensure_topics(admin: Admin, settings: Settings, create: bool = True, *, check_rights: bool = True) -> Layout:

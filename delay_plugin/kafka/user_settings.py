@@ -42,7 +42,7 @@ _RESERVED: dict[str, tuple[tuple[str, ...], str]] = {
     "group.instance.id": ((), "workers that share it would fence each other"),
     "transactional.id": ((), "each worker needs its own, and keeps it in its state folder"),
     "enable.partition.eof": ((), "it changes how the end of a topic is found"),
-    "delivery.report.only.error": ((), "the offsets of delivered records are needed"),
+    "delivery.report.only.error": ((), "failed records are found by their reports"),
 }
 
 _JAVA = {

@@ -59,8 +59,9 @@ class _WorkerThread(threading.Thread):
 
         logs.configure(**self._log_context)
         try:
-            from delay_plugin.worker.worker import Worker
+            from delay_plugin.worker.worker import Worker, tune_interpreter
 
+            tune_interpreter()
             self.worker = Worker(self._settings)
             self.worker.run()
         except SetupError as error:
