@@ -10,6 +10,7 @@ import pytest
 if TYPE_CHECKING:
     from delay_plugin.testing.broker import Broker
     from delay_plugin.testing.real import DelayKafka
+    from delay_plugin.testing.simulated import Delay
 
 _BACKENDS = ("auto", "container", "jars")
 _CHOICE = "delay_kafka"
@@ -38,6 +39,14 @@ def pytest_terminal_summary(terminalreporter: "pytest.TerminalReporter") -> None
     properties = (pair for report in reports for pair in getattr(report, "user_properties", ()))
     for choice in {value for name, value in properties if name == _CHOICE}:
         terminalreporter.write_line(f"{_CHOICE}: {choice}")
+
+
+@pytest.fixture
+def delay() -> "Delay":
+    """No broker: `.client.schedule(...)`, `.advance("30m")`, then `.delivered(topic)` lists the records."""
+    from delay_plugin.testing.simulated import Delay
+
+    return Delay()
 
 
 @pytest.fixture(scope="session")
