@@ -6,7 +6,7 @@ class SetupError(Exception):
 
 
 class InvariantError(Exception):
-    """Stored state contradicts itself. Going on could lose or repeat a timer, so the worker stops."""
+    """Stored state contradicts itself. Going on with it could lose or repeat a timer."""
 
 
 def invariant(holds: object, what: str, **values: object) -> None:

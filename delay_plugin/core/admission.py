@@ -1,0 +1,164 @@
+"""Decides what each input record does: it is scheduled, it cancels or replaces a timer, or it is refused."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Final
+
+from delay_plugin.core.batch import Batch
+from delay_plugin.core.book import Book, largest_page_bytes
+from delay_plugin.core.control import Forward
+from delay_plugin.core.gates import Gates
+from delay_plugin.core.ids import LONGEST_IDENTITY, WAITING, Ending
+from delay_plugin.core.inbox import Chunk, Group
+from delay_plugin.core.layout import Layout
+from delay_plugin.core.outgoing import OVERHEAD_BYTES, Record, misfit, too_large
+from delay_plugin.core.target import Health, Target
+from delay_plugin.protocol.durations import format_duration
+from delay_plugin.protocol.instants import format_instant
+from delay_plugin.protocol.refusal import Code, Refusal
+from delay_plugin.protocol.request import Action
+from delay_plugin.settings import Settings
+from delay_plugin.wheel.page import pack
+from delay_plugin.wheel.timer import KEY, NEVER, SENT_MS, VALUE, Timer, sent_headers
+
+Named = list[tuple[Action, bytes, Timer]]
+
+_TO_REUSE: Final = "To use the id again, send it with delay-action: replace."
+_STILL_WAITING: Final = Refusal(Code.DUPLICATE, f"A timer with this target, key and id is waiting. {_TO_REUSE}")
+
+
+def _surely_fits(packed_bytes: int, limit: int) -> bool:
+    """Packed, a record takes nearly what it does on the wire. That spares most the cost of measuring exactly."""
+    return packed_bytes * 33 // 32 + OVERHEAD_BYTES <= limit
+
+
+class Admission:
+    """Lives for one batch of one partition."""
+
+    def __init__(self, book: Book, batch: Batch, gates: Gates, settings: Settings, layout: Layout) -> None:
+        self._book, self._batch, self._gates, self._settings, self._layout = book, batch, gates, settings, layout
+        self._unmatched: list[tuple[bytes, int, bool]] = []
+
+    def apply_forward(self, forward: Forward) -> None:
+        """Remove the timers here that a cancel or replace in another partition was meant for."""
+        ids = self._book.ids
+        rows = ids.look_up(identity for identity, _, _ in forward.entries)
+        for identity, sent_ms, is_cancel in forward.entries:
+            if (row := rows[identity]) is None or ids.locate(row) is None:
+                continue
+            # Only older timers. Of two replaces in one millisecond, the one in the higher partition counts as newer.
+            if (WAITING.unpack_from(row)[2], self._batch.partition) < (sent_ms, NEVER if is_cancel else forward.origin):
+                self._batch.outcomes[self._kill(row) or "", "cancelled" if is_cancel else "replaced"] += 1
+                self._batch.strays += 1
+                ids.endings[identity] = Ending.CANCELLED.row(sent_ms)
+
+    def admit(self, chunks: Iterable[Chunk], now_ms: int) -> None:
+        plain: defaultdict[str, list[Timer]] = defaultdict(list)
+        named: defaultdict[str, Named] = defaultdict(list)
+        for chunk in chunks:
+            for timer, refusal in chunk.refused:
+                self._batch.refuse("", timer, refusal)
+            for target, group in chunk.groups.items():
+                accepted = self._screen(target, group, chunk.read_ms)
+                plain[target] += accepted.plain
+                named[target] += accepted.named
+        for target, timers in plain.items():
+            self._batch.outcomes[target, "scheduled"] += len(timers)
+            if named[target]:
+                timers += self._resolve(target, named[target])
+            if timers:
+                self._book.queue_for(target).file(timers, now_ms)
+        if self._layout.partitions > 1:
+            length = max(1, min(4096, (self._layout.control_max_bytes - OVERHEAD_BYTES) // (LONGEST_IDENTITY + 16)))
+            for start in range(0, len(self._unmatched), length):
+                forward = Forward(self._batch.partition, self._unmatched[start : start + length])
+                self._batch.control.append(forward.record())
+
+    def _screen(self, name: str, group: Group, read_ms: int) -> Group:
+        """Refuse the records that could never be delivered, and return the others."""
+        target = self._gates.facts(name) or Target()
+        # What was seen of a topic before the record was read may be out of date, so it gets the benefit of the doubt.
+        rejected = target.health is Health.REJECTED and target.checked_ms >= read_ms
+        for_all = self._gates.forbidden(name) or (Refusal(Code.TARGET_REJECTED, target.reason) if rejected else None)
+        limit = min(self._layout.input_max_bytes, largest_page_bytes(self._layout), target.max_bytes or NEVER)
+        has_partitions = group.highest_partition < (target.partitions or NEVER)
+        if not for_all and not target.compacted and has_partitions and _surely_fits(group.size_bytes, limit):
+            return group
+        is_known = name in self._book.by_target
+
+        def accepts(timer: Timer, action: Action = Action.SCHEDULE) -> bool:
+            if action is Action.CANCEL:
+                refusal = None if is_known else for_all
+            else:
+                refusal = for_all or self._misfit(timer, name, target, limit)
+            if refusal:
+                self._batch.refuse(name if is_known or not for_all else "", timer, refusal)
+            return refusal is None
+
+        return Group(
+            list(filter(accepts, group.plain)), [entry for entry in group.named if accepts(entry[2], entry[0])]
+        )
+
+    def _misfit(self, timer: Timer, name: str, target: Target, limit: int) -> Refusal | None:
+        cluster, size_bytes = self._settings.cluster, len(pack(timer))
+        if _surely_fits(size_bytes, limit):
+            return misfit(timer, name, target, self._batch.id_prefix, check_size=False)
+        as_sent = Record(timer[KEY], timer[VALUE], sent_headers(timer))
+        return (
+            too_large(as_sent.wire_bytes(), cluster.input_topic, self._layout.input_max_bytes)
+            or too_large(size_bytes, cluster.changelog_topic, largest_page_bytes(self._layout))
+            or misfit(timer, name, target, self._batch.id_prefix)
+        )
+
+    def _resolve(self, target: str, named: Named) -> list[Timer]:
+        """Go through one target's records with an id, in the order sent. Returns the new timers that are left."""
+        ids, batch, unmatched = self._book.ids, self._batch, self._unmatched
+        rows, endings = ids.look_up({identity: None for _, identity, _ in named}), ids.endings
+        fresh: dict[bytes, Timer] = {}
+        scheduled = cancelled = replaced = 0
+        schedule, cancel, cancelled_ms, cancelled_row = Action.SCHEDULE, Action.CANCEL, -1, b""
+        for action, identity, timer in named:
+            row, sent_ms = rows[identity], timer[SENT_MS]
+            if action is schedule:
+                if identity in fresh or (row and ids.locate(row)):
+                    batch.refuse(target, timer, _STILL_WAITING)
+                    continue
+                if row and (ending := ids.ending(row, sent_ms)):
+                    batch.refuse(target, timer, self._ended(Code.DUPLICATE, *ending))
+                    continue
+            else:
+                found = fresh.pop(identity, None) or (row and self._kill(row))
+                if not found:
+                    unmatched.append((identity, sent_ms, action is cancel))
+                if action is cancel:
+                    if found or not (ending := ids.ending(row, sent_ms)):
+                        if sent_ms != cancelled_ms:
+                            cancelled_ms, cancelled_row = sent_ms, Ending.CANCELLED.row(sent_ms)
+                        rows[identity] = endings[identity] = cancelled_row
+                        cancelled += bool(found)
+                    elif ending[0] is Ending.DELIVERED:
+                        batch.refuse(target, timer, self._ended(Code.ALREADY_DELIVERED, *ending))
+                    continue
+                replaced += bool(found)
+            fresh[identity] = timer
+            scheduled += 1
+            if row:
+                endings.pop(identity, None)
+                rows[identity] = None
+        for outcome, count in (("scheduled", scheduled), ("cancelled", cancelled), ("replaced", replaced)):
+            batch.outcomes[target, outcome] += count
+        return list(fresh.values())
+
+    def _kill(self, row: bytes) -> str | None:
+        """Remove the stored timer that a row points to. Returns its target, if it was waiting."""
+        if (found := self._book.ids.locate(row)) is None:
+            return None
+        queue, spot, position = found
+        self._book.touch(queue).kill(spot, 1 << position, WAITING.unpack_from(row)[1])
+        return queue.target
+
+    def _ended(self, code: Code, ending: Ending, at_ms: int) -> Refusal:
+        what = f"The timer with this target, key and id was {ending.name.lower()} at {format_instant(at_ms)}."
+        if code is Code.ALREADY_DELIVERED:
+            return Refusal(code, f"{what} A cancel is sure to work if it is sent a second or more before the due time.")
+        return Refusal(code, f"{what} It is remembered for {format_duration(self._book.ids.window_ms)}. {_TO_REUSE}")

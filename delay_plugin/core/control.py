@@ -1,0 +1,73 @@
+"""Messages on partition 0 of the control topic that change what a partition does. A record's key gives its kind.
+
+Applying one twice does no harm, and neither does applying one from a transaction that aborted, since that is redone.
+"""
+
+from collections import deque
+from typing import Final
+
+import msgspec
+
+from delay_plugin.core.outgoing import Record
+
+FORWARD: Final = b"forward"
+HOLD: Final = b"hold"
+
+FORWARD_STEP_BYTES: Final = 1 << 20
+
+
+class Forward(msgspec.Struct, array_like=True):
+    """Cancels and replaces that found no waiting timer in their own partition, for the others to look at."""
+
+    origin: int
+    # Identity, append time, and whether it is a cancel.
+    entries: list[tuple[bytes, int, bool]]
+
+    def record(self) -> Record:
+        return Record(FORWARD, msgspec.msgpack.encode(self), [])
+
+
+class Forwards:
+    """The forwards that one partition has read and not applied yet, still packed and shared with the others."""
+
+    def __init__(self) -> None:
+        self.size_bytes = 0
+        # Control offset, when it was read, and the message.
+        self._waiting: deque[tuple[int, int, bytes]] = deque()
+
+    def add(self, offset: int, read_ms: int, message: bytes) -> None:
+        self._waiting.append((offset, read_ms, message))
+        self.size_bytes += len(message)
+
+    def ready(self, confirmed_ms: int) -> list[bytes]:
+        """The next few. Each waits until the input that was sent before it is admitted, as its timer may be there."""
+        messages, size_bytes = [], 0
+        for _, read_ms, message in self._waiting:
+            if read_ms > confirmed_ms or size_bytes > FORWARD_STEP_BYTES:
+                break
+            messages.append(message)
+            size_bytes += len(message)
+        return messages
+
+    def offset_after(self, count: int, otherwise: int) -> int:
+        return self._waiting[count][0] if count < len(self._waiting) else otherwise
+
+    def drop(self, count: int) -> None:
+        for _ in range(count):
+            self.size_bytes -= len(self._waiting.popleft()[2])
+
+    def clock_went_back(self, now_ms: int) -> None:
+        self._waiting = deque((offset, min(read_ms, now_ms), message) for offset, read_ms, message in self._waiting)
+
+
+class Hold(msgspec.Struct, array_like=True):
+    """Pauses or resumes a target."""
+
+    target: str
+    paused: bool
+    # Pauses are said again every day, so that a partition that is added later finds them. Such a reminder gives the
+    # offset of the original, and so cannot undo a resume that came between.
+    as_of_offset: int | None = None
+
+    def record(self) -> Record:
+        return Record(HOLD, msgspec.msgpack.encode(self), [])

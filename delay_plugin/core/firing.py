@@ -1,0 +1,117 @@
+"""Decides what becomes of timers that were taken from a queue: delivered, repeated, retried or dead-lettered."""
+
+from operator import itemgetter
+from typing import Final
+
+from msgspec.structs import replace
+
+from delay_plugin.core.batch import Batch
+from delay_plugin.core.gates import Gate
+from delay_plugin.core.ids import Ending, Ids, identity_of
+from delay_plugin.core.outgoing import misfit
+from delay_plugin.core.target import Target
+from delay_plugin.protocol.durations import format_duration
+from delay_plugin.protocol.refusal import Code, Refusal
+from delay_plugin.wheel.queue import Queue
+from delay_plugin.wheel.timer import DUE_MS, EXTRA, KEY, SEQUENCE, Extra, Timer, due_ms, refiled
+
+SOONEST_RETRY_MS: Final = 1000
+LATEST_RETRY_MS: Final = 300_000
+
+_extra = itemgetter(EXTRA)
+
+
+class Firing:
+    """Lives for one take from one queue."""
+
+    def __init__(self, queue: Queue, ids: Ids, batch: Batch, now_ms: int) -> None:
+        self._queue, self._ids, self._batch, self._now_ms = queue, ids, batch, now_ms
+        self._name = queue.target.encode()
+        self._delivered_row = Ending.DELIVERED.row(now_ms)
+        self._again: list[Timer] = []
+
+    def deliver(self, timers: list[Timer], gate: Gate, target: Target, retry_for_ms: int) -> int:
+        """Returns how many went to the target."""
+        has_extras = any(map(_extra, timers))
+        if has_extras:
+            timers = list(filter(self._is_fresh, self._catch_up(timers)))
+        if gate.caution is not None:
+            timers = [timer for timer in timers if self._fits(timer, gate, target, retry_for_ms)]
+        if has_extras:
+            for timer in timers:
+                self._finish(timer, delivered=True)
+        self._batch.deliver(self._queue.target, timers)
+        self._file_again()
+        return len(timers)
+
+    def drop(self, timers: list[Timer], refusal: Refusal) -> None:
+        for timer in timers:
+            self._refuse(timer, refusal)
+        self._file_again()
+
+    def _catch_up(self, timers: list[Timer]) -> list[Timer]:
+        """Move each repeating timer that has missed several occurrences on to the latest."""
+        kept, moved = [], False
+        for timer in timers:
+            extra = timer[EXTRA]
+            if extra is not None and extra.repeat is not None:
+                occurrence_ms = due_ms(timer) - extra.shift_ms
+                latest_ms = extra.repeat.latest(occurrence_ms, self._now_ms - extra.shift_ms)
+                if latest_ms != occurrence_ms:
+                    timer, moved = refiled(timer, latest_ms + extra.shift_ms, replace(extra, was_due_ms=None)), True
+                    # Timers that are due before its new time may still be in the queue, and must go first.
+                    if timer[:2] > timers[-1][:2]:
+                        self._again.append(timer)
+                        continue
+            kept.append(timer)
+        return sorted(kept) if moved else kept
+
+    def _is_fresh(self, timer: Timer) -> bool:
+        extra = timer[EXTRA]
+        if extra is None or extra.expire_after_ms is None or self._now_ms - due_ms(timer) <= extra.expire_after_ms:
+            return True
+        message = (
+            f"It would have arrived {format_duration(self._now_ms - due_ms(timer))} late, and its delay-expire-after "
+            f"is {format_duration(extra.expire_after_ms)}. Send it again without that header if it is still wanted."
+        )
+        self._refuse(timer, Refusal(Code.EXPIRED, message))
+        return False
+
+    def _fits(self, timer: Timer, gate: Gate, target: Target, retry_for_ms: int) -> bool:
+        refusal = misfit(timer, self._queue.target, target, self._batch.id_prefix)
+        if gate.culprit and gate.culprit[:2] == (self._batch.partition, timer[SEQUENCE]):
+            refusal, gate.culprit = refusal or gate.culprit[2], None
+        if refusal is None:
+            return True
+        late_ms = self._now_ms - due_ms(timer)
+        if refusal.code is Code.TOO_LARGE or late_ms >= retry_for_ms:
+            self._refuse(timer, refusal)
+        else:
+            # It steps aside, so that the target's other timers need not wait for it.
+            wait_ms = min(max(SOONEST_RETRY_MS, late_ms), LATEST_RETRY_MS, retry_for_ms - late_ms)
+            extra = replace(timer[EXTRA] or Extra(), was_due_ms=due_ms(timer))
+            self._again.append(refiled(timer, max(self._now_ms, timer[DUE_MS]) + wait_ms, extra))
+        return False
+
+    def _refuse(self, timer: Timer, refusal: Refusal) -> None:
+        self._batch.refuse(self._queue.target, timer, refusal)
+        self._finish(timer, delivered=False)
+
+    def _finish(self, timer: Timer, *, delivered: bool) -> None:
+        """File a repeating timer's next occurrence, or note how the timer's identity ended."""
+        extra = timer[EXTRA]
+        if extra is None or extra.id is None:
+            return
+        if (repeat := extra.repeat) is not None:
+            count = extra.delivered + delivered
+            if count != repeat.count and (next_ms := repeat.after(due_ms(timer) - extra.shift_ms)) is not None:
+                following = Extra(extra.id, extra.partition, extra.expire_after_ms, repeat, extra.shift_ms, count)
+                self._again.append(refiled(timer, next_ms + extra.shift_ms, following))
+                return
+        identity = identity_of(self._name, timer[KEY] or b"", extra.id)
+        self._ids.endings[identity] = self._delivered_row if delivered else None
+
+    def _file_again(self) -> None:
+        if self._again:
+            self._queue.file(self._again, self._now_ms)
+            self._again = []

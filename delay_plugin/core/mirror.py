@@ -1,0 +1,100 @@
+"""One partition's changelog, copied to rows. Records that were just committed and ones being restored both go here."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from zlib import crc32
+
+import msgspec
+
+from delay_plugin.core.checkpoint import Checkpoint, unpack
+from delay_plugin.core.ids import endings_decoder, waiting_rows
+from delay_plugin.errors import invariant
+from delay_plugin.wheel.page import Codec, Marks, Spot
+from delay_plugin.wheel.rows import BOOKMARK, CHECKPOINT, ENDINGS, MARKS, PAGE, QUEUE, THIN, WHEEL, Changes, Rows
+
+
+class Bookmark(msgspec.Struct, array_like=True):
+    """How far a copy goes. It is written together with the rows that it speaks of."""
+
+    changelog_id: str = ""
+    # Every record before this offset is in the copy. A few later ones may be too; applying them again does no harm.
+    next_offset: int = 0
+    key_count: int = 0
+    key_sum: int = 0
+    # Whether the id index may have void rows.
+    needs_sweep: bool = False
+
+
+@dataclass(slots=True)
+class Staged:
+    """Rows that are ready to be written, and the bookmark that will hold then."""
+
+    rows: Changes
+    bookmark: Bookmark
+
+
+class Mirror:
+    def __init__(self, rows: Rows) -> None:
+        self.rows = rows
+        stored = rows.get(BOOKMARK)
+        self.bookmark = unpack(stored, Bookmark) if stored else Bookmark()
+
+    def checkpoint(self) -> Checkpoint | None:
+        stored = self.rows.get(CHECKPOINT)
+        return None if stored is None else Checkpoint.from_bytes(stored)
+
+    def is_whole(self) -> bool:
+        """Whether the copy has exactly the keys that its checkpoint counted. Meaningful at the changelog's end."""
+        checkpoint = self.checkpoint()
+        expected = (checkpoint.key_count, checkpoint.key_sum) if checkpoint else (0, 0)
+        return expected == (self.bookmark.key_count, self.bookmark.key_sum)
+
+    def clear(self) -> None:
+        self.rows.clear()
+        self.bookmark = Bookmark()
+
+    def stage(self, records: Changes, index_rows: Changes) -> Staged:
+        """Work out what changelog records mean for the rows, and change nothing yet. Takes `index_rows` over."""
+        rows, bookmark = index_rows, msgspec.structs.replace(self.bookmark)
+        keys = [key for key in records if key != CHECKPOINT]
+        before = self.rows.get_many([WHEEL + key[1:] if key[:1] == PAGE else key for key in keys])
+        for key, old in zip(keys, before, strict=True):
+            kind, value = key[:1], records[key]
+            invariant(kind in (PAGE, MARKS, QUEUE, ENDINGS), "a changelog record is not ours", key=key[:40])
+            added = (value is not None) - (old is not None)
+            bookmark.key_count += added
+            bookmark.key_sum += added * crc32(key)
+            if kind == PAGE:
+                rows[WHEEL + key[1:]] = None if value is None else b""
+            elif kind == MARKS and (value is None or Marks.from_bytes(value).is_thin(Spot.from_bytes(key, 1))):
+                rows[THIN + key[1:]] = None if value is None else b""
+        rows.update(records)
+        return Staged(rows, bookmark)
+
+    def write(self, staged: Staged, changelog_id: str, next_offset: int) -> None:
+        staged.bookmark.changelog_id, staged.bookmark.next_offset = changelog_id, next_offset
+        staged.rows[BOOKMARK] = msgspec.msgpack.encode(staged.bookmark)
+        self.rows.write(staged.rows)
+        self.bookmark = staged.bookmark
+
+    def replay(self, log: Iterable[tuple[bytes, bytes | None]], changelog_id: str, next_offset: int) -> None:
+        """Apply committed changelog records, which end before `next_offset`."""
+        records = dict(log)
+        if checkpoint := records.get(CHECKPOINT):
+            Checkpoint.from_bytes(checkpoint)  # Refuses a later format before any of it is applied.
+        codec = Codec()
+        index_rows: Changes = {}
+        # Pages and endings are written once, so those that have a value here are still in the order of the log.
+        for key, value in records.items():
+            if value and key[:1] == PAGE and (spot := Spot.from_bytes(key, 1)).has_ids:
+                page = codec.page(value)
+                index_rows.update(waiting_rows(page.target, spot, page.timers))
+            elif value and key[:1] == ENDINGS:
+                index_rows.update(codec.unpack(value, endings_decoder))
+        staged = self.stage(records, index_rows)
+        staged.bookmark.needs_sweep |= bool(records.keys() - {CHECKPOINT})
+        self.write(staged, changelog_id, next_offset)
+
+    def swept(self) -> None:
+        self.bookmark.needs_sweep = False
+        self.write(Staged({}, self.bookmark), self.bookmark.changelog_id, self.bookmark.next_offset)

@@ -1,0 +1,237 @@
+"""One input partition, while this worker owns it: when it next needs a transaction, and what goes in that."""
+
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import islice, takewhile
+from typing import Final
+
+import msgspec
+
+from delay_plugin.core.admission import Admission
+from delay_plugin.core.batch import Batch
+from delay_plugin.core.book import Book
+from delay_plugin.core.control import Forward, Forwards, Hold
+from delay_plugin.core.firing import Firing
+from delay_plugin.core.gates import FACTS_POLL_MS, Closed, Gates, Wait
+from delay_plugin.core.inbox import Chunk, Inbox
+from delay_plugin.core.layout import Layout
+from delay_plugin.core.mirror import Mirror, Staged
+from delay_plugin.core.target import Health, Target
+from delay_plugin.core.upkeep import Upkeep
+from delay_plugin.settings import Settings
+from delay_plugin.wheel.queue import Queue
+from delay_plugin.wheel.timer import NEVER
+
+# The contract's margin: a cancel that was committed this long before the due time wins.
+CANCEL_MARGIN_MS: Final = 1000
+LINGER_MS: Final = 250
+SMALLEST_SHARE: Final = 32 * 1024
+
+
+@dataclass(frozen=True, slots=True)
+class Turn:
+    """What the scheduler grants a partition for one batch."""
+
+    now_ms: int
+    # Timers that are due by this time may go.
+    until_ms: int
+    # The weight that each due queue may deliver, and that the partition's open pages may have.
+    share: int
+    room: int
+    # Whether to admit input that could still wait.
+    must_admit: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Edit:
+    """A change that an operator asked for. `settle` is told whether its transaction committed; it is never redone."""
+
+    apply: Callable[[Book, Batch, int], None]
+    settle: Callable[[bool], None]
+
+
+class Partition:
+    def __init__(self, number: int, mirror: Mirror, settings: Settings, layout: Layout, gates: Gates) -> None:
+        self.number, self.layout = number, layout
+        self._settings, self._gates = settings, gates
+        self.book = Book(mirror, layout, settings.dedup_window_ms)
+        self.inbox = Inbox(self.book.checkpoint, number, settings.max_delay_ms)
+        self.edits: deque[Edit] = deque()
+        self.holds = dict(self.book.checkpoint.holds)
+        # The next control offset to read, and the one to reach before delivering, so that no pause is missed.
+        self.control_offset = self.book.checkpoint.control_offset
+        self.control_goal = 0
+        self.forwards = Forwards()
+        self._upkeep = Upkeep()
+        # What the batch in flight used: chunks, forwards, edits, and the rows that it will write.
+        self._in_flight: tuple[int, int, list[Edit], Staged] | None = None
+
+    def hold(self, hold: Hold, offset: int) -> None:
+        as_of = offset if hold.as_of_offset is None else hold.as_of_offset
+        if hold.target not in self.holds or self.holds[hold.target][0] < as_of:
+            self.holds[hold.target] = as_of, hold.paused
+            self._upkeep.commit_soon()
+
+    def confirmed_ms(self) -> int:
+        """All input that was sent before this time has been admitted."""
+        return self.inbox.confirmed_ms(self.book.checkpoint.next_offset)
+
+    def next_due_ms(self) -> int:
+        return 0 if self.book.due else min(self.book.due_alarms.next_ms(), self.inbox.earliest_ms)
+
+    def passage(self, queue: Queue, now_ms: int) -> int | Closed:
+        """How many timers a due queue may send now, or why none."""
+        if self.control_offset < self.control_goal:
+            return Closed(Wait.RESTORING, now_ms + FACTS_POLL_MS)
+        if self.holds.get(queue.target, (0, False))[1]:
+            return Closed(Wait.PAUSED, NEVER)
+        if queue.stopped_at_ms == self.confirmed_ms() + CANCEL_MARGIN_MS:
+            return Closed(Wait.INPUT_BLOCKED, NEVER)
+        return self._gates.passage(queue.target, now_ms)
+
+    def wake_ms(self, now_ms: int, until_ms: int, must_admit: bool) -> int:
+        """When `decide` next has something to do, unless more is read first."""
+        book, tick_ms = self.book, self._settings.tick_ms
+        book.collect_due(until_ms)
+        if self.edits or self.forwards.ready(self.confirmed_ms()):
+            return now_ms
+        due_ms = min(book.due_alarms.next_ms(), NEVER - tick_ms)
+        upkeep_ms = self._upkeep.wake_ms(book, self._input_ms())
+        wake_ms = min(-(-due_ms // tick_ms) * tick_ms, self._admit_ms(now_ms, must_admit), upkeep_ms)
+        for queue in book.due.values():
+            passage = self.passage(queue, now_ms)
+            if isinstance(passage, int) or (passage.refusal and queue.next_due_ms() <= passage.give_up_ms):
+                if self._until_ms(queue, until_ms) == until_ms:
+                    return now_ms
+                passage = Closed(Wait.INPUT_BLOCKED, now_ms + FACTS_POLL_MS)
+            wake_ms = min(wake_ms, passage.retry_ms)
+        return wake_ms
+
+    def decide(self, turn: Turn) -> Batch | None:
+        """Change the book and say what to commit. If there is a batch, `committed` or `aborted` must follow."""
+        book, now_ms = self.book, turn.now_ms
+        checkpoint, cluster = book.checkpoint, self._settings.cluster
+        id_prefix = f"{checkpoint.origin}:{self.number}:".encode().replace(b"%", b"%%")
+        batch = Batch(self.number, f"{cluster.input_topic}:{self.number}", id_prefix, self.layout.dlq_max_bytes)
+        self._upkeep.sweep(book, now_ms, self._input_ms())
+        forwards, chunks = self._take_in(batch, turn)
+        edits = [self.edits.popleft() for _ in range(len(self.edits))]
+        for edit in edits:
+            edit.apply(book, batch, now_ms)
+        self._deliver(batch, turn, list(islice(self.inbox.chunks, len(chunks), None)))
+        index_rows = self._upkeep.work(book, now_ms, self._input_ms(), sum(chunk.weight for chunk in chunks))
+        if self._upkeep.is_reminder_due(now_ms) and self.number == 0:
+            batch.control += [
+                Hold(name, True, as_of).record() for name, (as_of, paused) in self.holds.items() if paused
+            ]
+        batch.changelog, index_rows = book.seal(index_rows, now_ms)
+        changed = bool(batch.changelog or chunks or edits or batch.control)
+        if not self._upkeep.wants_commit(now_ms, changed=changed):
+            self.forwards.drop(forwards)
+            return None
+        checkpoint.holds = dict(self.holds)
+        checkpoint.control_offset = self.forwards.offset_after(forwards, self.control_offset)
+        self._in_flight = len(chunks), forwards, edits, book.stage(batch.changelog, index_rows)
+        batch.next_offset, batch.commits = checkpoint.next_offset, checkpoint.commits
+        return batch
+
+    def committed(self, batch: Batch) -> None:
+        """Kafka has the batch, so the disk may. A disk that lags can catch up; one that leads cannot go back."""
+        assert self._in_flight is not None
+        (chunks, forwards, edits, staged), self._in_flight = self._in_flight, None
+        mirror = self.book.mirror
+        # Each record takes an offset, and so does the commit marker.
+        mirror.write(staged, self.layout.changelog_id, mirror.bookmark.next_offset + len(batch.changelog) + 1)
+        self.book.trim()
+        self.inbox.committed(chunks, self.book.checkpoint.next_offset)
+        self.forwards.drop(forwards)
+        for edit in edits:
+            edit.settle(True)
+
+    def aborted(self) -> None:
+        edits = self._in_flight[2] if self._in_flight else []
+        self._in_flight = None
+        self.book = Book(self.book.mirror, self.layout, self._settings.dedup_window_ms)
+        self._upkeep = Upkeep()
+        for edit in edits:
+            edit.settle(False)
+
+    def abandon_edits(self) -> None:
+        while self.edits:
+            self.edits.popleft().settle(False)
+
+    def clock_went_back(self, now_ms: int) -> None:
+        self.inbox.clock_went_back(now_ms)
+        self.forwards.clock_went_back(now_ms)
+        self.aborted()
+
+    def _input_ms(self) -> int:
+        return max(self.confirmed_ms(), self.book.checkpoint.input_ms)
+
+    def _admit_ms(self, now_ms: int, must_admit: bool) -> int:
+        inbox = self.inbox
+        if not inbox.chunks:
+            return NEVER
+        if not self._is_checked(inbox.chunks[0]):
+            return now_ms + FACTS_POLL_MS
+        if must_admit or any(queue.stopped_at_ms is not None for queue in self.book.due.values()):
+            return now_ms
+        return min(inbox.chunks[0].read_ms + LINGER_MS, inbox.earliest_ms)
+
+    def _is_checked(self, chunk: Chunk) -> bool:
+        """Whether enough is known of a chunk's targets. What would refuse a record must be fresher than the record."""
+        if not chunk.is_checked:
+            unknown, stale = False, []
+            for name, group in chunk.groups.items():
+                target = self._gates.facts(name)
+                if target is None:
+                    unknown = True
+                elif target.checked_ms < chunk.read_ms and (
+                    target.health is Health.REJECTED or group.highest_partition >= (target.partitions or NEVER)
+                ):
+                    stale.append(name)
+            if stale and not chunk.is_asked:
+                chunk.is_asked = True
+                self._gates.targets.refresh(stale)
+            chunk.is_checked = not unknown and not stale
+        return chunk.is_checked
+
+    def _take_in(self, batch: Batch, turn: Turn) -> tuple[int, list[Chunk]]:
+        admission = Admission(self.book, batch, self._gates, self._settings, self.layout)
+        forwards = self.forwards.ready(self.confirmed_ms())
+        for data in forwards if self.book.queues else ():
+            admission.apply_forward(msgspec.msgpack.decode(data, type=Forward))
+        chunks: list[Chunk] = []
+        if self._admit_ms(turn.now_ms, turn.must_admit) <= turn.now_ms:
+            chunks = list(takewhile(self._is_checked, self.inbox.chunks))
+        if chunks:
+            admission.admit(chunks, turn.now_ms)
+            checkpoint = self.book.checkpoint
+            checkpoint.next_offset, checkpoint.epoch = chunks[-1].next_offset, chunks[-1].epoch
+            checkpoint.input_ms = max(chunk.sent_ms for chunk in chunks) or checkpoint.input_ms
+        return len(forwards), chunks
+
+    def _until_ms(self, queue: Queue, until_ms: int, unadmitted: list[Chunk] | None = None) -> int:
+        """A queue may not go past a timer of its own that was read in time but is still in the inbox."""
+        if self.inbox.earliest_ms > until_ms:
+            return until_ms
+        groups = (chunk.groups.get(queue.target) for chunk in (self.inbox.chunks if unadmitted is None else unadmitted))
+        return min([until_ms, *(group.earliest_ms for group in groups if group)])
+
+    def _deliver(self, batch: Batch, turn: Turn, unadmitted: list[Chunk]) -> None:
+        book, now_ms = self.book, turn.now_ms
+        book.reschedule_touched()
+        book.collect_due(turn.until_ms)
+        ids_until_ms, share = self.confirmed_ms() + CANCEL_MARGIN_MS, max(turn.share, SMALLEST_SHARE)
+        for queue in list(book.due.values()):
+            passage, until_ms = self.passage(queue, now_ms), self._until_ms(queue, turn.until_ms, unadmitted)
+            if isinstance(passage, int):
+                timers = book.touch(queue).take(until_ms, ids_until_ms, passage, share, turn.room, now_ms)
+                gate, target = self._gates.gate(queue.target), self._gates.facts(queue.target) or Target()
+                firing = Firing(queue, book.ids, batch, now_ms)
+                self._gates.spend(queue.target, firing.deliver(timers, gate, target, self._settings.retry_for_ms))
+            elif passage.refusal:
+                until_ms = min(until_ms, passage.give_up_ms)
+                timers = book.touch(queue).take(until_ms, ids_until_ms, NEVER, share // 4, turn.room, now_ms)
+                Firing(queue, book.ids, batch, now_ms).drop(timers, passage.refusal)

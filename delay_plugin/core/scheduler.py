@@ -1,0 +1,129 @@
+"""The face of the core: all the partitions that one worker owns.
+
+    add(...)                      once a partition's copy of the changelog is complete
+    partitions[n].inbox.add(...)  as input is read
+    decide(now_ms)                from `wake_ms` on; then commit the batches in one Kafka transaction
+    committed(...) or aborted(...)
+
+It reads no clock and talks to no broker, so the worker, the simulation and the `delay` test fixture all run it alike.
+"""
+
+from collections import deque
+from collections.abc import Iterable
+from typing import Final
+
+import msgspec
+
+from delay_plugin.core import control
+from delay_plugin.core.batch import Batch
+from delay_plugin.core.gates import Failure, Gates, Targets
+from delay_plugin.core.layout import Layout
+from delay_plugin.core.mirror import Mirror
+from delay_plugin.core.partition import Partition, Turn
+from delay_plugin.settings import Settings
+from delay_plugin.wheel.timer import NEVER
+
+# These weights bound the worker's memory, however many timers wait: open pages, input, and one transaction's sends.
+OPEN_WEIGHT: Final = 64 << 20
+INBOX_WEIGHT: Final = 16 << 20
+BATCH_WEIGHT: Final = 24 << 20
+# The time may step back this far unremarked; it then delays some things by as much.
+CLOCK_SLACK_MS: Final = 500
+
+
+class Scheduler:
+    def __init__(self, settings: Settings, layout: Layout, targets: Targets) -> None:
+        self.settings, self.layout = settings, layout
+        self.gates = Gates(settings, targets)
+        self.partitions: dict[int, Partition] = {}
+        # Whoever is first gets a limited target's tokens, so the partitions take turns at it.
+        self._order: deque[Partition] = deque()
+        self._latest_ms = 0
+
+    def add(self, number: int, mirror: Mirror) -> Partition:
+        partition = self.partitions[number] = Partition(number, mirror, self.settings, self.layout, self.gates)
+        self._rearrange()
+        return partition
+
+    def remove(self, number: int) -> None:
+        if partition := self.partitions.pop(number, None):
+            partition.abandon_edits()
+            self._rearrange()
+
+    def set_layout(self, layout: Layout) -> None:
+        """For a new partition count or size limit. After a topic was made anew, partitions must be added again."""
+        self.layout = layout
+        for partition in self._order:
+            partition.layout = layout
+            partition.aborted()
+        self._rearrange()
+
+    def read_control(self, offset: int, kind: bytes | None, value: bytes | None, now_ms: int) -> None:
+        """Takes every record of the control topic, in order. Raises `msgspec.DecodeError` for a damaged one."""
+        readers = [partition for partition in self._order if partition.control_offset <= offset]
+        for partition in readers:
+            partition.control_offset = offset + 1
+        if kind == control.HOLD:
+            hold = msgspec.msgpack.decode(value or b"", type=control.Hold)
+            for partition in readers:
+                partition.hold(hold, offset)
+        elif kind == control.FORWARD and value:
+            origin = msgspec.msgpack.decode(value, type=control.Forward).origin
+            for partition in readers:
+                if partition.number != origin:
+                    partition.forwards.add(offset, now_ms, value)
+
+    @property
+    def is_full(self) -> bool:
+        """Whether to stop reading input until some has been committed."""
+        return sum(partition.inbox.weight for partition in self._order) >= INBOX_WEIGHT
+
+    def wake_ms(self, now_ms: int) -> int:
+        """When to call `decide` next, unless more is read first."""
+        self._watch_clock(now_ms)
+        until_ms, is_full = self._until_ms(now_ms), self.is_full
+        return min((partition.wake_ms(now_ms, until_ms, is_full) for partition in self._order), default=NEVER)
+
+    def decide(self, now_ms: int, weight: int = BATCH_WEIGHT) -> list[Batch]:
+        """Decide one transaction, which sends about `weight` at the most. It must not be sent before `now_ms`."""
+        self._watch_clock(now_ms)
+        self.gates.begin()
+        self._order.rotate()
+        until_ms, is_full = self._until_ms(now_ms), self.is_full
+        awake = [partition for partition in self._order if partition.wake_ms(now_ms, until_ms, is_full) <= now_ms]
+        share = weight // max(1, sum(len(partition.book.due) for partition in awake))
+        free = OPEN_WEIGHT - sum(partition.book.shelf.open_weight for partition in self._order)
+        batches = []
+        for partition in awake:
+            shelf = partition.book.shelf
+            room = free + shelf.open_weight
+            if batch := partition.decide(Turn(now_ms, until_ms, share, room, is_full)):
+                batches.append(batch)
+            free = room - shelf.open_weight
+        return batches
+
+    def committed(self, batches: list[Batch]) -> None:
+        self.gates.committed(batches)
+        for batch in batches:
+            self.partitions[batch.partition].committed(batch)
+
+    def aborted(self, batches: list[Batch], now_ms: int, failures: Iterable[Failure] = ()) -> None:
+        """For a transaction that surely did not commit. After a doubtful one, remove its partitions as well."""
+        self.gates.aborted(batches, failures, now_ms)
+        for batch in batches:
+            self.partitions[batch.partition].aborted()
+
+    def _until_ms(self, now_ms: int) -> int:
+        return now_ms - now_ms % self.settings.tick_ms
+
+    def _rearrange(self) -> None:
+        self._order = deque(self.partitions.values())
+        self.gates.share = max(1, len(self.partitions)) / self.layout.partitions
+
+    def _watch_clock(self, now_ms: int) -> None:
+        if now_ms < self._latest_ms - CLOCK_SLACK_MS:
+            self._latest_ms = now_ms
+            self.gates.clock_went_back()
+            for partition in self._order:
+                partition.clock_went_back(now_ms)
+        self._latest_ms = max(self._latest_ms, now_ms)

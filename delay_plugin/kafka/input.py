@@ -1,0 +1,134 @@
+"""Feeds the input topic to the scheduler, and keeps it told where the input ends."""
+
+import time
+from concurrent.futures import Future
+from itertools import groupby, repeat
+from operator import itemgetter
+from typing import Final, cast
+
+import structlog
+from confluent_kafka import TIMESTAMP_LOG_APPEND_TIME, KafkaError, KafkaException, Message
+from confluent_kafka.admin import ListOffsetsResultInfo
+
+from delay_plugin import clock
+from delay_plugin.core.scheduler import Scheduler
+from delay_plugin.kafka.clients import Admin
+from delay_plugin.kafka.layout_watch import LayoutWatch
+from delay_plugin.kafka.reading import Reader, ask_offsets, offset_range, read_headers
+
+log = structlog.get_logger()
+
+# Few enough to stay in the processor's cache, and for small records to pass the size check in one piece.
+READ_RECORDS: Final = 1500
+# An answer lets timers with an id go for the next second, so this pace keeps them from ever waiting for one.
+ASK_BUSY_MS: Final = 250
+ASK_AHEAD_MS: Final = 700
+ASK_IDLE_MS: Final = 5000
+ASK_TIMEOUT_S: Final = 2.0
+
+_FIXED: Final = {"isolation.level": "read_committed", "auto.offset.reset": "error"}
+
+
+class Input:
+    def __init__(self, scheduler: Scheduler, admin: Admin, layouts: LayoutWatch) -> None:
+        self._scheduler, self._admin, self._layouts = scheduler, admin, layouts
+        self._topic = scheduler.settings.cluster.input_topic
+        self._reader = Reader(scheduler.settings.cluster, self._topic, {}, _FIXED)
+        self._asked_ms = 0
+        self._answers: dict[int, Future[ListOffsetsResultInfo]] = {}
+        # By partition: the last known end of the input.
+        self.ends: dict[int, int] = {}
+
+    @property
+    def is_asking(self) -> bool:
+        return bool(self._answers)
+
+    def reset(self) -> None:
+        """Call when a partition leaves the scheduler. The others go on where they were."""
+        self._reader.reset()
+        self._answers, self.ends = {}, {}
+
+    def read(self, timeout_s: float, for_s: float) -> bool:
+        """Wait up to `timeout_s` for records, and go on reading for up to `for_s` while there are more. True if any."""
+        partitions = self._scheduler.partitions
+        if len(self._reader.partitions) < len(partitions):
+            self._reader.add({n: partitions[n].inbox.next_offset for n in partitions.keys() - self._reader.partitions})
+            self._asked_ms = 0
+        if not partitions or self._scheduler.is_full:
+            time.sleep(timeout_s)
+            return False
+        stop_at, has_read = None, False
+        while True:
+            messages, errors = self._reader.read(READ_RECORDS, 0 if stop_at else timeout_s)
+            stop_at = stop_at or time.monotonic() + for_s
+            # An offset that is out of range may mean a new topic. The worker then starts its partitions afresh.
+            if errors and not self._layouts.has_input(self._scheduler.layout.input_id):
+                self.reset()
+                return False
+            for number, run in groupby(messages, Message.partition):
+                self._add(cast("int", number), list(run))
+                has_read = True
+            for message in errors:
+                self._handle_error(message)
+            if len(messages) < READ_RECORDS or self._scheduler.is_full or time.monotonic() > stop_at:
+                return has_read
+
+    def check_ends(self, now_ms: int) -> None:
+        partitions = self._scheduler.partitions
+        for number in [number for number, answer in self._answers.items() if answer.done()]:
+            answer = self._answers.pop(number)
+            if answer.exception() is None and self._asked_ms <= now_ms:
+                self.ends[number] = answer.result().offset
+                partitions[number].inbox.note_end(self.ends[number], self._asked_ms)
+        if any(partitions[number].inbox.next_offset < end for number, end in self.ends.items()):
+            for number, position in self._reader.positions().items():
+                partitions[number].inbox.skip_to(position, now_ms)
+        since_ms = abs(now_ms - self._asked_ms)
+        if self._answers or not partitions or since_ms < ASK_BUSY_MS:
+            return
+        if since_ms >= ASK_IDLE_MS or any(
+            p.next_due_ms() <= now_ms + ASK_AHEAD_MS or p.forwards.size_bytes for p in partitions.values()
+        ):
+            self._asked_ms = now_ms
+            self._answers = ask_offsets(self._admin, self._topic, partitions, ASK_TIMEOUT_S)
+
+    def _add(self, number: int, messages: list[Message]) -> None:
+        now_ms = clock.now_ms()
+        stamps = list(map(Message.timestamp, messages))
+        # A producer's own stamp may be days old, so a delay then counts from now.
+        appended = set(map(itemgetter(0), stamps)) == {TIMESTAMP_LOG_APPEND_TIME}
+        records = zip(
+            cast("map[int]", map(Message.offset, messages)),
+            map(itemgetter(1), stamps) if appended else repeat(now_ms),
+            map(Message.key, messages),
+            map(Message.value, messages),
+            read_headers(messages),
+            strict=False,
+        )
+        self._scheduler.partitions[number].inbox.add(records, now_ms)
+
+    def _handle_error(self, message: Message) -> None:
+        error, partition = message.error(), self._scheduler.partitions.get(cast("int", message.partition()))
+        if error is None or partition is None or error.code() not in _OUT_OF_RANGE:
+            log.warning("cannot read the input", topic=self._topic, error=error and error.str())
+            return
+        self.reset()
+        try:
+            low, high = offset_range(self._admin, self._topic, partition.number, ASK_TIMEOUT_S)
+        except KafkaException:
+            return
+        inbox, where = partition.inbox, {"topic": self._topic, "partition": partition.number}
+        if inbox.next_offset < low:
+            log.error(
+                "gap in the input: Kafka removed records before they were read",
+                **where,
+                first=inbox.next_offset,
+                last=low - 1,
+            )
+            inbox.skip_to(low, clock.now_ms())
+        elif inbox.next_offset > high:
+            log.error("the input lost records that were already read", **where, read_to=inbox.next_offset, ends_at=high)
+            inbox.restart(high, clock.now_ms())
+
+
+_OUT_OF_RANGE: Final = (KafkaError._AUTO_OFFSET_RESET, KafkaError._LOG_TRUNCATION, KafkaError.OFFSET_OUT_OF_RANGE)

@@ -1,0 +1,84 @@
+"""Finds out where a partition's changelog ends, once its last owner can no longer add to it.
+
+Every transaction commits a group offset for each partition that it touches, and sends that first. The broker refuses
+it from a worker that has lost its place in the group. So once the offset is settled, which `committed` waits for, the
+last owner has either finished or can never commit, and the changelog's end is the partition's true state.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Final
+
+import structlog
+from confluent_kafka import ConsumerGroupTopicPartitions, KafkaError, KafkaException, TopicPartition
+
+from delay_plugin.kafka import clients
+from delay_plugin.kafka.group import Receipt
+from delay_plugin.kafka.reading import ask_offsets, close_later, offset_range
+from delay_plugin.settings import Cluster
+
+log = structlog.get_logger()
+
+# A living worker's transaction ends well within this.
+SETTLE_S: Final = 1.0
+REQUEST_S: Final = 3.0
+
+
+@dataclass(frozen=True, slots=True)
+class Handover:
+    changelog_end: int
+    control_range: tuple[int, int]
+    receipt: Receipt | None
+
+
+class Takeover:
+    def __init__(self, cluster: Cluster, admin: clients.Admin, own_id: Callable[[], str]) -> None:
+        self._cluster, self._admin, self._own_id = cluster, admin, own_id
+        self._consumer = clients.consumer(cluster, {"retry.backoff.ms": 10}, {"isolation.level": "read_committed"})
+
+    def settle(self, numbers: list[int]) -> dict[int, Handover]:
+        """For those of the partitions that are settled by now. Raises KafkaException if the cluster does not answer."""
+        self._consumer.poll(0)
+        receipts: dict[int, Receipt | None] = {}
+        for owner, partitions in self._by_last_owner(numbers).items():
+            try:
+                offsets = self._consumer.committed(partitions, SETTLE_S)
+            except KafkaException as failure:
+                if failure.args[0].code() in (KafkaError._TIMED_OUT, KafkaError.UNSTABLE_OFFSET_COMMIT):
+                    self._fence(owner)
+                continue
+            if any(offset.error for offset in offsets):
+                self._fence(owner)
+            receipts |= {o.partition: Receipt.from_text(o.metadata) for o in offsets if o.error is None}
+        if not receipts:
+            return {}
+        ends = self.changelog_ends(list(receipts))
+        control_range = offset_range(self._admin, self._cluster.control_topic, 0, REQUEST_S)
+        return {number: Handover(end, control_range, receipts[number]) for number, end in ends.items()}
+
+    def changelog_ends(self, numbers: list[int]) -> dict[int, int]:
+        answers = ask_offsets(self._admin, self._cluster.changelog_topic, numbers, REQUEST_S)
+        return {number: answer.result().offset for number, answer in answers.items() if answer.exception() is None}
+
+    def close(self) -> None:
+        close_later(self._consumer)
+
+    def _by_last_owner(self, numbers: list[int]) -> dict[str, list[TopicPartition]]:
+        group, topic = self._cluster.group, self._cluster.input_topic
+        request = ConsumerGroupTopicPartitions(group, [TopicPartition(topic, number) for number in numbers])
+        answer = self._admin.list_consumer_group_offsets([request], request_timeout=REQUEST_S)[group].result()
+        owners = defaultdict(list)
+        for offset in answer.topic_partitions:
+            receipt = Receipt.from_text(offset.metadata)
+            owners[receipt.transactional_id if receipt else ""].append(TopicPartition(topic, offset.partition))
+        return owners
+
+    def _fence(self, owner: str) -> None:
+        """Abort a dead worker's transaction now, which would otherwise hold its targets' readers until it times out."""
+        if owner.startswith(f"{self._cluster.name}-") and owner != self._own_id():
+            log.info("aborting the last owner's open transaction", transactional_id=owner)
+            with suppress(KafkaException):
+                tuning = {"transaction.timeout.ms": 10_000, "retry.backoff.ms": 10}
+                clients.producer(self._cluster, tuning, {"transactional.id": owner}).init_transactions(SETTLE_S)

@@ -1,0 +1,117 @@
+"""A page: an immutable, sorted run of one target's timers. It is one changelog record and one row on disk."""
+
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Final, NamedTuple, Self, TypeVar
+
+import msgspec
+import zstandard
+
+from delay_plugin.errors import InvariantError
+from delay_plugin.wheel.timer import StoredTimer, Timer
+
+# Large enough that the cost of a page vanishes beside that of its timers; small enough to open in a millisecond.
+PAGE_BYTES: Final = 256 * 1024
+PAGE_TIMERS: Final = 2048
+# What a timer takes in memory beyond its packed bytes. Budgets count this "weight", so that they hold for any size.
+TIMER_WEIGHT: Final = 300
+# No Kafka record is larger, so a frame that claims to be is damaged.
+LARGEST_BYTES: Final = 1 << 30
+
+T = TypeVar("T")
+
+_SPOT: Final = struct.Struct(">IBQQQHI?")
+pack: Final = msgspec.msgpack.Encoder().encode
+
+
+class Page(msgspec.Struct, array_like=True, gc=False):
+    target: str
+    timers: list[StoredTimer]
+
+
+_decoder: Final = msgspec.msgpack.Decoder(Page)
+
+
+class Spot(NamedTuple):
+    """A page's name. Spots sort the same way as tuples and as bytes: by queue, level and first timer."""
+
+    queue: int
+    level: int
+    first_ms: int
+    first_sequence: int
+    # Never reused in a partition, so a rewritten page cannot be taken for the original.
+    number: int
+    length: int
+    size_bytes: int
+    has_ids: bool
+
+    def to_bytes(self) -> bytes:
+        return _SPOT.pack(*self)
+
+    @classmethod
+    def from_bytes(cls, data: bytes, offset: int = 0) -> Self:
+        return cls._make(_SPOT.unpack_from(data, offset))
+
+    @staticmethod
+    def prefix(queue: int, level: int = 0) -> bytes:
+        return struct.pack(">IB", queue, level)
+
+    @property
+    def first(self) -> tuple[int, int]:
+        return self.first_ms, self.first_sequence
+
+    @property
+    def weight(self) -> int:
+        return self.size_bytes + self.length * TIMER_WEIGHT
+
+
+@dataclass(slots=True)
+class Marks:
+    """Which timers of a page were cancelled, replaced or purged: bit n stands for the timer at position n."""
+
+    dead: int = 0
+    dead_bytes: int = 0
+
+    def to_bytes(self) -> bytes:
+        return self.dead_bytes.to_bytes(4) + self.dead.to_bytes((self.dead.bit_length() + 7) // 8)
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> Self:
+        return cls(int.from_bytes(data[4:]), int.from_bytes(data[:4]))
+
+    def is_thin(self, spot: Spot) -> bool:
+        """Whether the page is worth rewriting. At a third dead, pages hold at most 1.5 times the live bytes."""
+        return self.dead.bit_count() * 3 >= spot.length or self.dead_bytes * 3 >= spot.size_bytes
+
+
+def by_size(target: str, timers: list[Timer], most_bytes: int) -> Iterator[tuple[list[Timer], bytes]]:
+    """Cut timers into runs that pack to at most `most_bytes`, or hold one timer. Yields each with its page."""
+    start = 0
+    length = most_bytes // len(pack(timers[0])) * 7 // 8 if len(timers) > 1 else 1
+    while start < len(timers):
+        run = timers[start : start + max(1, min(length, PAGE_TIMERS))]
+        packed = pack(Page(target, run))
+        if len(packed) <= most_bytes or len(run) == 1:
+            yield run, packed
+            start += len(run)
+        length = len(run) * most_bytes // len(packed) * 7 // 8
+
+
+class Codec:
+    """Compresses what goes to the changelog, with a checksum. Not for use by two threads at once."""
+
+    def __init__(self) -> None:
+        self.compress = zstandard.ZstdCompressor(level=1, write_checksum=True).compress
+        self._decompress = zstandard.ZstdDecompressor().decompress
+
+    def unpack(self, data: bytes, decoder: msgspec.msgpack.Decoder[T]) -> T:
+        try:
+            if zstandard.frame_content_size(data) > LARGEST_BYTES:
+                raise InvariantError("a stored record is damaged: it claims an impossible size")
+            return decoder.decode(self._decompress(data))
+        except (zstandard.ZstdError, msgspec.DecodeError, UnicodeDecodeError) as error:
+            raise InvariantError(f"a stored record is damaged: {error}") from error
+
+    def page(self, data: bytes) -> Page:
+        return self.unpack(data, _decoder)

@@ -1,0 +1,257 @@
+"""The timers that wait in one partition for one target: a wheel of its own, so that no target waits behind another.
+
+Pages overlap in time, since each batch of input makes its own. To take what is due, the queue opens pages in the order
+of their first timers and merges them, never going past the first timer of a page that is still closed:
+
+    open    A: 1 4 9        With A and B open, 1 2 4 can go. 6 cannot, until C is open.
+    open    B: 2 6
+    closed  C: 5 7
+
+Taking rewrites nothing. The queue counts how many timers each page has given, and drops a page when it has no more.
+As that is per page, a timer that is older than all those delivered, say after the clock was set back, simply goes next.
+"""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from operator import itemgetter
+from typing import Final
+
+import msgspec
+
+from delay_plugin.wheel import levels
+from delay_plugin.wheel.level import Level
+from delay_plugin.wheel.page import TIMER_WEIGHT, Spot, by_size
+from delay_plugin.wheel.shelf import NewPage, Shelf
+from delay_plugin.wheel.timer import DUE_MS, EXTRA, NEVER, SEQUENCE, Timer
+
+# Every take looks at every open page, so with more than this it is cheaper to merge them into a few.
+MOST_OPEN: Final = 512
+# However short memory is, this many pages may be open: merging fewer would gain too little for what it writes.
+FEWEST_MERGED: Final = 8
+FEWEST_TO_CUT: Final = 256
+
+_due = itemgetter(DUE_MS)
+_sequence = itemgetter(SEQUENCE)
+_extra = itemgetter(EXTRA)
+
+
+class QueueState(msgspec.Struct, array_like=True):
+    """A queue's changelog record."""
+
+    target: str
+    waiting: int = 0
+    # By page number: how many timers were taken from the front of each page that is partly delivered.
+    taken: dict[int, int] = {}
+
+
+@dataclass(slots=True)
+class OpenPage:
+    timers: list[Timer]
+    position: int
+    dead: int
+
+
+def _alive(timers: list[Timer], start: int, end: int, dead: int) -> list[Timer]:
+    if not dead:
+        return timers[start:end]
+    bits = f"{dead >> start:0{end - start}b}"[::-1]
+    return [timer for timer, bit in zip(timers[start:end], bits, strict=False) if bit == "0"]
+
+
+def _has_id(timer: Timer) -> bool:
+    extra = timer[EXTRA]
+    return extra is not None and extra.id is not None
+
+
+class Queue:
+    def __init__(self, shelf: Shelf, number: int, state: QueueState) -> None:
+        self.number, self.state, self.target = number, state, state.target
+        # Set while the next timer has an id and is due after this limit.
+        self.stopped_at_ms: int | None = None
+        self._shelf = shelf
+        self._open: dict[Spot, OpenPage] = {}
+        self._levels: dict[int, Level] = {}
+        start, stop = Spot.prefix(number), Spot.prefix(number + 1)
+        while state.waiting and (found := shelf.stored_spots(start, stop, 1)):
+            self._levels[found[0].level] = Level(shelf, self._open, found[0], on_disk=True)
+            start = Spot.prefix(number, found[0].level + 1)
+
+    def next_due_ms(self) -> int:
+        """No timer is due before this. The one that would be due then may have been cancelled."""
+        opened = [page.timers[page.position][DUE_MS] for page in self._open.values()]
+        return min(opened + [head.first_ms for head in self._heads()], default=NEVER)
+
+    def next_cascade_ms(self) -> int:
+        return min((levels.cascade_ms(h.level, h.first_ms) for h in self._heads() if h.level), default=NEVER)
+
+    def file(self, timers: list[Timer], now_ms: int) -> None:
+        """Add timers, in any order. Takes the list over."""
+        self.state.waiting += len(timers)
+        self.stopped_at_ms = None
+        # Input comes in sequence, and two stable sorts on integers take half the time of one that compares tuples.
+        timers.sort(key=_sequence)
+        timers.sort(key=_due)
+        if len(timers) < FEWEST_TO_CUT and timers[0][DUE_MS] > now_ms + 2 * levels.LOOSE_LEAD_MS:
+            self._add_pages(timers, loose=True)
+        else:
+            self._add_by_slot(timers, now_ms)
+
+    def take(self, until_ms: int, ids_until_ms: int, most: int, weight: int, room: int, now_ms: int) -> list[Timer]:
+        """Remove and return, in order, up to `most` timers due by `until_ms`, and about `weight` at the most.
+
+        Stops short of a timer with an id that is due after `ids_until_ms`. The partition's open pages may weigh `room`.
+        """
+        most, end = min(most, weight // TIMER_WEIGHT + 1), (until_ms + 1, 0)
+        taken: list[Timer] = []
+        self.stopped_at_ms = None
+        while True:
+            head = self._head()
+            bound = min(end, head.first) if head else end
+            taken += self._merge(bound, ids_until_ms, most - len(taken))
+            finished = bound == end or len(taken) == most or self.stopped_at_ms is not None
+            if finished or (taken and weight <= 0) or self._is_crowded(room):
+                break
+            wanted, allowed = most - len(taken), max(weight, 1)
+            while head and head.first < end and wanted > 0 < allowed and not self._is_crowded(room):
+                self._open_page(head)
+                wanted, allowed, weight = wanted - head.length, allowed - head.weight, weight - head.weight
+                head = self._head()
+        self.state.waiting -= len(taken)
+        self._make_room(room, now_ms)
+        return taken
+
+    def is_waiting(self, spot: Spot, position: int) -> bool:
+        """Whether a timer of a page that exists is neither taken nor dead."""
+        return position >= self.state.taken.get(spot.number, 0) and not self._shelf.marks(spot).dead >> position & 1
+
+    def kill(self, spot: Spot, dead: int, dead_bytes: int) -> None:
+        """Remove the waiting timers at the positions whose bits are set in `dead`."""
+        marks = self._shelf.marks_to_change(spot)
+        marks.dead |= dead
+        marks.dead_bytes += dead_bytes
+        self.state.waiting -= dead.bit_count()
+        self.stopped_at_ms = None
+        if page := self._open.get(spot):
+            page.dead = marks.dead
+        self._drop_if_spent(spot, self.state.taken.get(spot.number, 0), marks.dead)
+
+    def cascade(self, now_ms: int, weight: int) -> int:
+        """Cut finer up to `weight` of the pages whose slot is about to begin. Returns the weight left."""
+        for number in sorted(self._levels.keys() - {0}):
+            timers: list[Timer] = []
+            while weight > 0 and (head := self._levels[number].head()):
+                # Loose pages go along with the first one, early, because together they make full pages.
+                if levels.cascade_ms(number, head.first_ms) > now_ms and not (timers and number == levels.LOOSE):
+                    break
+                timers += self._drain(head)
+                weight -= head.weight
+            timers.sort()
+            self._add_by_slot(timers, now_ms)
+        return weight
+
+    def rewrite(self, spots: Iterable[Spot], now_ms: int) -> None:
+        """Replace pages by ones that do not overlap and hold only the timers that still wait."""
+        timers: list[Timer] = []
+        for spot in spots:
+            timers += self._drain(spot)
+        timers.sort()
+        self._add_by_slot(timers, now_ms)
+
+    def trim(self) -> None:
+        """Call once the batch is on disk."""
+        for level in self._levels.values():
+            level.trim()
+
+    def _heads(self) -> Iterator[Spot]:
+        return filter(None, map(Level.head, self._levels.values()))
+
+    def _head(self) -> Spot | None:
+        return min(self._heads(), key=itemgetter(2, 3), default=None)
+
+    def _merge(self, bound: tuple[int, int], ids_until_ms: int, most: int) -> list[Timer]:
+        """Take from the open pages the first `most` timers before `bound`."""
+        merged: list[Timer] = []
+        ends = []
+        for spot, page in self._open.items():
+            end = bisect_left(page.timers, bound, page.position)
+            if end > page.position:
+                ends.append((spot, page, end))
+                merged += _alive(page.timers, page.position, end, page.dead)
+        if len(ends) > 1:
+            merged.sort()
+        length = min(most, len(merged))
+        if any(spot.has_ids for spot, _, _ in ends):
+            unconfirmed = range(bisect_right(merged, ids_until_ms, key=_due), length)
+            if (stop := next((index for index in unconfirmed if _has_id(merged[index])), None)) is not None:
+                length, self.stopped_at_ms = stop, ids_until_ms
+        left_first = merged[length][:2] if length < len(merged) else None
+        for spot, page, end in ends:
+            if left_first:
+                end = bisect_left(page.timers, left_first, page.position)
+            if end > page.position:
+                page.position = self.state.taken[spot.number] = end
+                self._drop_if_spent(spot, end, page.dead)
+        del merged[length:]
+        return merged
+
+    def _is_crowded(self, room: int) -> bool:
+        return len(self._open) >= (FEWEST_MERGED if self._shelf.open_weight > room else MOST_OPEN)
+
+    def _make_room(self, room: int, now_ms: int) -> None:
+        if self._is_crowded(room):
+            self.rewrite(list(self._open), now_ms)
+        # These fell due before their cascade, as after downtime. Left open, they could hold memory for years.
+        elif coarse := [spot for spot in self._open if spot.level > 1]:
+            self.rewrite(coarse, now_ms)
+        if self._shelf.open_weight > room:
+            for spot in list(self._open):
+                self._close(spot)
+                self._levels[spot.level].add(spot)
+
+    def _open_page(self, spot: Spot) -> None:
+        position = self.state.taken.get(spot.number, 0)
+        self._levels[spot.level].discard(spot)
+        self._open[spot] = OpenPage(self._shelf.timers(spot), position, self._shelf.marks(spot).dead)
+        self._shelf.open_weight += spot.weight
+
+    def _close(self, spot: Spot) -> None:
+        del self._open[spot]
+        self._shelf.open_weight -= spot.weight
+
+    def _drain(self, spot: Spot) -> list[Timer]:
+        """Drop a page and return the timers that were waiting in it."""
+        if spot not in self._open:
+            self._open_page(spot)
+        page = self._open[spot]
+        self._drop(spot)
+        return _alive(page.timers, page.position, spot.length, page.dead)
+
+    def _drop_if_spent(self, spot: Spot, taken: int, dead: int) -> None:
+        if taken + (dead >> taken).bit_count() == spot.length:
+            self._drop(spot)
+
+    def _drop(self, spot: Spot) -> None:
+        if spot in self._open:
+            self._close(spot)
+        else:
+            self._levels[spot.level].discard(spot)
+        self.state.taken.pop(spot.number, None)
+        self._shelf.remove(spot)
+
+    def _add_by_slot(self, timers: list[Timer], now_ms: int) -> None:
+        for slot in levels.by_slot(timers, now_ms):
+            self._add_pages(slot, loose=False)
+
+    def _add_pages(self, timers: list[Timer], *, loose: bool) -> None:
+        shelf = self._shelf
+        for run, packed in by_size(self.target, timers, shelf.page_bytes):
+            level = levels.level_of(run[0][DUE_MS], run[-1][DUE_MS])
+            if loose and level:
+                level = levels.LOOSE
+            has_ids = any(map(_extra, run)) and any(map(_has_id, run))
+            spot = Spot(self.number, level, *run[0][:2], shelf.take_number(), len(run), len(packed), has_ids)
+            shelf.added[spot] = NewPage(run, packed)
+            if level not in self._levels:
+                self._levels[level] = Level(shelf, self._open, spot, on_disk=False)
+            self._levels[level].add(spot)

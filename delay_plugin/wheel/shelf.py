@@ -1,0 +1,88 @@
+"""One partition's pages: those on disk, as changed by the batch that is being decided."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from delay_plugin.errors import invariant
+from delay_plugin.wheel.page import Codec, Marks, Spot
+from delay_plugin.wheel.rows import MARKS, PAGE, WHEEL, Changes, Rows
+from delay_plugin.wheel.timer import Timer
+
+
+@dataclass(slots=True)
+class NewPage:
+    timers: list[Timer]
+    packed: bytes
+
+
+class Shelf:
+    def __init__(self, rows: Rows, next_number: int, page_bytes: int) -> None:
+        self.rows = rows
+        self.next_number = next_number
+        self.page_bytes = page_bytes
+        self.codec = Codec()
+        # The weight of the pages that this partition's queues hold in memory.
+        self.open_weight = 0
+        self.added: dict[Spot, NewPage] = {}
+        self.removed: set[Spot] = set()
+        self._marks: dict[Spot, Marks] = {}
+        self._marked: set[Spot] = set()
+
+    @property
+    def has_new_marks(self) -> bool:
+        return bool(self._marked)
+
+    def take_number(self) -> int:
+        self.next_number += 1
+        return self.next_number - 1
+
+    def stored_spots(self, start: bytes, stop: bytes, most: int) -> list[Spot]:
+        return [Spot.from_bytes(key, 1) for key in self.rows.keys(WHEEL + start, WHEEL + stop, most)]
+
+    def holds(self, spot: Spot) -> bool:
+        return spot in self.added or (spot not in self.removed and self.rows.get(WHEEL + spot.to_bytes()) is not None)
+
+    def timers(self, spot: Spot) -> list[Timer]:
+        if new := self.added.get(spot):
+            return new.timers
+        timers: list[Timer] = self.codec.page(self.rows.get(PAGE + spot.to_bytes()) or b"").timers
+        invariant(len(timers) == spot.length and timers[0][:2] == spot.first, "a page belies its name", spot=spot)
+        return timers
+
+    def marks(self, spot: Spot) -> Marks:
+        marks = self._marks.get(spot)
+        if marks is None:
+            stored = None if spot in self.added else self.rows.get(MARKS + spot.to_bytes())
+            marks = self._marks[spot] = Marks.from_bytes(stored or b"")
+        return marks
+
+    def marks_to_change(self, spot: Spot) -> Marks:
+        self._marked.add(spot)
+        return self.marks(spot)
+
+    def forget_marks(self) -> None:
+        """Empty the cache that reading marks fills. For use between batches."""
+        self._marks = {}
+
+    def remove(self, spot: Spot) -> None:
+        # A page that comes and goes in one batch, as one of overdue timers does, is never written.
+        if self.added.pop(spot, None) is None:
+            self.removed.add(spot)
+        else:
+            self._marked.discard(spot)
+
+    def seal(self) -> Changes:
+        """The changelog records for what changed. The caller stores them before it uses the shelf again."""
+        changes = dict(self._changes())
+        self.added, self.removed, self._marks, self._marked = {}, set(), {}, set()
+        return changes
+
+    def _changes(self) -> Iterator[tuple[bytes, bytes | None]]:
+        for spot, page in self.added.items():
+            yield PAGE + spot.to_bytes(), self.codec.compress(page.packed)
+        for spot in self._marked - self.removed:
+            yield MARKS + spot.to_bytes(), self._marks[spot].to_bytes()
+        for spot in self.removed:
+            yield PAGE + spot.to_bytes(), None
+            if self.marks(spot).dead:
+                yield MARKS + spot.to_bytes(), None

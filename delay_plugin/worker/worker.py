@@ -1,0 +1,100 @@
+"""One worker's life: lock the state folder, wait for the cluster, run the engine, and clean up."""
+
+import gc
+import sys
+import threading
+import time
+from contextlib import ExitStack
+from typing import Final
+
+import structlog
+
+from delay_plugin.errors import InvariantError, SetupError
+from delay_plugin.kafka import clients
+from delay_plugin.kafka.layout_watch import LayoutWatch
+from delay_plugin.settings import Settings
+from delay_plugin.store.folder import StateFolder
+from delay_plugin.store.janitor import Janitor
+from delay_plugin.store.rocks import Database
+from delay_plugin.worker.engine import Engine
+from delay_plugin.worker.listener import Listener
+
+log = structlog.get_logger()
+
+# Damage that comes back this soon after a rebuild is in the changelog or the disk itself.
+REBUILD_AGAIN_AFTER_S: Final = 600.0
+
+
+class Worker:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.engine: Engine | None = None
+        self.listeners: list[Listener] = []
+        self._stopping = threading.Event()
+
+    @property
+    def ready(self) -> bool:
+        """Connected, and with no assigned partition still restoring."""
+        engine = self.engine
+        return engine is not None and engine.is_ready
+
+    def stop(self) -> None:
+        self._stopping.set()
+
+    def run(self) -> None:
+        """Until `stop`. Raises SetupError for what a person must fix."""
+        folder = StateFolder(self.settings.state_dir, self.settings.cluster.name)
+        with folder.locked(), ExitStack() as stack:
+            for listener in self.listeners:
+                stack.callback(listener.close)
+            admin = clients.admin(self.settings.cluster, {"retry.backoff.ms": 10})
+            layouts = LayoutWatch(self.settings, admin)
+            layouts.start()
+            stack.callback(layouts.stop)
+            while layouts.layout is None:
+                if layouts.error:
+                    raise layouts.error
+                if self._stopping.wait(0.01):
+                    return
+            folder.claim(layouts.layout.changelog_id)
+            self._run_and_rebuild(folder, admin, layouts)
+
+    def _run_and_rebuild(self, folder: StateFolder, admin: clients.Admin, layouts: LayoutWatch) -> None:
+        rebuilt_at = None
+        while not self._stopping.is_set():
+            try:
+                self._run_engine(folder, admin, layouts)
+            except InvariantError as error:
+                if rebuilt_at is not None and time.monotonic() < rebuilt_at + REBUILD_AGAIN_AFTER_S:
+                    raise SetupError(f"Even after a rebuild from the changelog, {error}. See the runbook.") from error
+                log.error("rebuilding the state folder from the changelog", error=str(error))
+                rebuilt_at = time.monotonic()
+            else:
+                return
+            # RocksDB stays locked until the last reference to it is gone.
+            gc.collect()
+            folder.discard_database()
+
+    def _run_engine(self, folder: StateFolder, admin: clients.Admin, layouts: LayoutWatch) -> None:
+        with ExitStack() as stack:
+            database = Database(folder.database_path)
+            janitor = Janitor(database)
+            janitor.start()
+            stack.callback(janitor.close)
+            engine = self.engine = Engine(self.settings, admin, layouts, folder, database, self.listeners)
+            stack.callback(setattr, self, "engine", None)
+            stack.callback(engine.close)
+            log.info("started", name=self.settings.cluster.name, state=str(folder.path))
+            while not self._stopping.is_set():
+                engine.step()
+                if janitor.error:
+                    raise janitor.error
+
+
+def tune_interpreter() -> None:
+    """For a process that is a worker and nothing else."""
+    # Timers make no cycles, and looking through a batch of them for one costs a third of the time it takes to read it.
+    gc.freeze()
+    gc.set_threshold(1_000_000, 2, 2)
+    # The engine gives up the interpreter in every call to Kafka, and must get it back soon from a restore.
+    sys.setswitchinterval(0.001)
