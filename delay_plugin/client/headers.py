@@ -15,7 +15,8 @@ from delay_plugin.protocol.plan import bad_header
 from delay_plugin.protocol.refusal import Code, Refusal
 from delay_plugin.protocol.request import check_horizon, parse, read_id
 from delay_plugin.protocol.text import quote
-from delay_plugin.protocol.zones import EPOCH, MILLISECOND
+from delay_plugin.protocol.times import READERS
+from delay_plugin.protocol.zones import EPOCH, ceil_ms
 from delay_plugin.settings import Cluster, Settings
 
 Duration = str | timedelta
@@ -85,10 +86,12 @@ class HeaderBuilder:
                 built = [*built, when] if delay_ms <= room_ms else []
             elif at is None:
                 built = built.copy()
-            elif FIRST_MS <= (at_ms := _epoch_ms(at)) <= self._checked_ms + room_ms:
-                built = [*built, (names.UNTIL, b"%d" % at_ms)]
+            elif at_ms := _epoch_ms(at):
+                built = (
+                    [*built, (names.UNTIL, b"%d" % at_ms)] if FIRST_MS <= at_ms <= self._checked_ms + room_ms else []
+                )
             else:
-                built = []
+                built = self._until(built, at, room_ms)
             if not built:
                 built = self._parse(shape, action, target, key, after, at, timer_id, options)
             elif timer_id is not None:
@@ -116,7 +119,8 @@ class HeaderBuilder:
             raise bad_header("both after and at are given; keep one")
         constants = _present({names.TARGET: target, names.ACTION: action})
         constants += _present({_HEADER_NAMES[name]: argument for name, argument in options.items()})
-        built = constants + _present({names.FOR: after, names.UNTIL: at, names.ID: timer_id})
+        built = constants + ([] if after is None else [self._delay(after)[0]])
+        built += _present({names.UNTIL: at, names.ID: timer_id})
         if (after, at, options.get("every"), options.get("cron")) == (None,) * 4 and action != "cancel":
             raise bad_header("no time is given; pass after, at, every or cron")
         self._checked_ms = now_ms = time.time_ns() // 1_000_000
@@ -131,9 +135,22 @@ class HeaderBuilder:
         return built
 
     def _delay(self, after: Duration) -> tuple[Header, int]:
+        if isinstance(after, timedelta):
+            # Often different for each record, and a number is what the worker reads quickest.
+            delay_ms = ceil_ms(after)
+            return (names.MS, b"%d" % delay_ms), delay_ms
         header = (names.FOR, _encode(after))
         _, delay_ms, *_ = parse([(names.TARGET, b"any"), header], None, 0)
         return self._delays.keep(after, (header, delay_ms), 2 * len(header[1]))
+
+    def _until(self, constants: list[Header], at: Instant, room_ms: int) -> list[Header]:
+        """Empty if the instant needs a closer look."""
+        value = _encode(at)
+        try:
+            at_ms = READERS[names.UNTIL](value, 0, None)
+        except ValueError:
+            return []
+        return [*constants, (names.UNTIL, value)] if at_ms <= self._checked_ms + room_ms else []
 
     def _users(self, headers: UserHeaders) -> list[Header]:
         users: list[Header] = []
@@ -158,17 +175,14 @@ def _present(arguments: Mapping[str, object]) -> list[Header]:
 
 def _epoch_ms(at: object) -> int:
     """An aware datetime, rounded up; 0 for anything else."""
-    if not isinstance(at, datetime) or at.tzinfo is None:
-        return 0
-    since = at - EPOCH
-    return since.days * 86_400_000 + since.seconds * 1000 + (since.microseconds + 999) // 1000
+    return ceil_ms(at - EPOCH) if isinstance(at, datetime) and at.tzinfo is not None else 0
 
 
 def _encode(argument: object) -> bytes:
     if isinstance(argument, bytes):
         return argument
     if isinstance(argument, timedelta):
-        return format_duration(-(-argument // MILLISECOND)).encode()
+        return format_duration(ceil_ms(argument)).encode()
     if isinstance(argument, datetime):
         at_ms = _epoch_ms(argument)
         return b"%d" % at_ms if at_ms >= FIRST_MS else argument.isoformat().encode()

@@ -1,6 +1,6 @@
 """From a record's headers to what it asks for.
 
-`parse` runs for every record, so it works out only the time and the id. The rest comes from two caches: header names
+`parse` runs for every record, so it works out only the time and the id. The rest comes from caches: header names
 to a `Layout`, and the values that producers keep constant to a `Plan`.
 """
 
@@ -14,6 +14,7 @@ from delay_plugin.protocol.plan import Action, Plan, Values, bad_header, read, r
 from delay_plugin.protocol.refusal import Code, Refusal
 from delay_plugin.protocol.repeats import Repeat
 from delay_plugin.protocol.text import MAX_VALUE_BYTES
+from delay_plugin.protocol.times import Reader
 
 __all__ = ["Action", "Plan", "check_horizon", "parse", "read_id"]
 
@@ -24,6 +25,8 @@ _CANCEL = Action.CANCEL
 _layouts: Cache[tuple[str, ...], Layout] = Cache()
 # The plan, the zone, and whether the plan is a plain timer: neither a repeat, a replace nor a cancel.
 _plans: Cache[tuple[int, object], tuple[Plan, str | None, bool]] = Cache()
+# The least that a record can carry, a target and then a time, takes one look-up in place of two.
+_pairs: Cache[tuple[Header, str], tuple[Plan, Reader]] = Cache()
 
 
 def parse(
@@ -36,6 +39,13 @@ def parse(
     """
     if headers is None:
         headers = []
+    elif len(headers) == 2:
+        target, (time_name, value) = headers
+        if (pair := _pairs.get((target, time_name))) is not None:
+            try:
+                return pair[0], pair[1](value, sent_ms, None), None, headers, None
+            except ValueError:
+                pass  # Explained below.
     fields = dict(headers)
     try:
         layout = _layouts[tuple(fields)]
@@ -74,6 +84,8 @@ def parse(
         raise bad_header(f"set exactly one of {', '.join(names.TIMES)}; found {found}")
 
     if layout.ours is None:
+        if len(headers) == 2 and read_time is not None and headers[1][0] == layout.time_name:
+            _pairs.keep((headers[0], layout.time_name), (plan, read_time), MAX_VALUE_BYTES)
         return plan, due_ms, timer_id, headers, None
     if layout.pieces is not None and len(fields) == len(headers):
         ours, theirs = layout.pieces

@@ -5,13 +5,14 @@ These run for every record. Each tries the spelling that programs write, then ha
 
 from collections.abc import Callable
 from datetime import datetime
+from zoneinfo import ZoneInfo
 
 from delay_plugin.protocol import names
 from delay_plugin.protocol.cache import Cache
 from delay_plugin.protocol.durations import UNITS_MS, parse_duration
 from delay_plugin.protocol.instants import FIRST_MS, parse_instant
 from delay_plugin.protocol.text import HUGE, decode, integer, number, quote, whole
-from delay_plugin.protocol.zones import EPOCH
+from delay_plugin.protocol.zones import EPOCH, ceil_ms, local_to_ms
 
 # Takes the value, when the record was sent, and its zone. Raises ValueError.
 Reader = Callable[[bytes | None, int, str | None], int]
@@ -30,9 +31,10 @@ _RFC_3339 = {
     f"0000-00-00{separator}00:00:00{'.' * bool(decimals)}{'0' * decimals}{offset}".encode(): decimals
     for separator in "T "
     for decimals in range(10)
-    for offset in ("Z", "+00", "-00", "+00:00", "-00:00")
+    for offset in ("", "Z", "+00", "-00", "+00:00", "-00:00")
 }
-_FRACTIONAL_SECONDS = frozenset(b"0000000000." + b"0" * decimals for decimals in range(1, 10))
+_EPOCH_SECONDS: dict[bytes, int] = {(b"0000000000." + b"0" * count).rstrip(b"."): 10**count for count in range(10)}
+_FIVE, _COLON = b"5:"
 
 
 def _read_ms(value: bytes | None, sent_ms: int, zone: str | None) -> int:
@@ -63,21 +65,32 @@ def _read_level(value: bytes | None, sent_ms: int, zone: str | None) -> int:
 
 
 def _read_until(value: bytes | None, sent_ms: int, zone: str | None) -> int:
-    due_ms = 0
-    if value and (length := len(value)) < 40:
-        if value.isdigit():
-            due_ms = int(value) if length == 13 else int(value) * 1000 if length == 10 else 0
-        elif (shape := value.translate(_TO_SHAPE)) in _RFC_3339:
-            try:
-                since = datetime.fromisoformat(value.decode()) - EPOCH
-            except ValueError:
-                return parse_instant(decode(value), zone)
-            # Decimals past the sixth were dropped. They matter only if no earlier one rounds up.
-            if since.microseconds % 1000 or _RFC_3339[shape] <= 6:
-                due_ms = since.days * 86_400_000 + since.seconds * 1000 + (since.microseconds + 999) // 1000
-        elif shape in _FRACTIONAL_SECONDS:
-            due_ms = -(-int(value.replace(b".", b"")) * 1000 // 10 ** (length - 11))
+    if value and len(value) == 13 and value.isdigit():
+        due_ms = int(value)
+    else:
+        due_ms = _usual_instant(value, zone) if value and len(value) < 40 else 0
     return due_ms if due_ms >= FIRST_MS else parse_instant(decode(value), zone)
+
+
+def _usual_instant(value: bytes, zone: str | None) -> int:
+    """0 leaves the value to the full parser."""
+    shape = value.translate(_TO_SHAPE)
+    if shape in _EPOCH_SECONDS:
+        return -(-int(value.replace(b".", b"")) * 1000 // _EPOCH_SECONDS[shape])
+    # `fromisoformat` would take an offset of 99 minutes.
+    if shape not in _RFC_3339 or (value[-2] > _FIVE and value[-3] == _COLON):
+        return 0
+    try:
+        moment = datetime.fromisoformat(value.decode())
+    except ValueError:
+        return 0
+    # Decimals past the sixth were dropped. They matter only if no earlier one rounds up.
+    if _RFC_3339[shape] > 6 and not moment.microsecond % 1000:
+        return 0
+    if moment.tzinfo is not None:
+        return ceil_ms(moment - EPOCH)
+    # A fraction of a skipped second is the full parser's to place.
+    return local_to_ms(moment, ZoneInfo(zone)) if zone and not moment.microsecond else 0
 
 
 READERS: dict[str, Reader] = {

@@ -10,6 +10,7 @@ from delay_plugin.protocol.text import quote
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 MILLISECOND = timedelta(milliseconds=1)
 _MINUTE = timedelta(minutes=1)
+_LOCAL_EPOCH = EPOCH.replace(tzinfo=None)
 
 
 @cache
@@ -28,8 +29,16 @@ def zone_name(text: str) -> str:
 
 def local_to_ms(local: datetime, zone: ZoneInfo) -> int:
     """A doubled local time is the first of the two. A skipped one is the moment the clocks jump."""
-    moment = local.replace(tzinfo=zone, fold=0)
-    # Only inside a gap does the second reading of a local time come before the first.
-    while moment.replace(fold=1) - EPOCH < moment - EPOCH:
-        moment = moment.replace(second=0, microsecond=0) + _MINUTE
-    return (moment - EPOCH) // MILLISECOND
+    # Only inside a gap is the offset after the change (`fold=1`) the greater one.
+    while (offset := _offset(local, zone)) < _offset(local.replace(fold=1), zone):
+        local = local.replace(second=0, microsecond=0) + _MINUTE
+    return ceil_ms(local - _LOCAL_EPOCH - offset)
+
+
+def ceil_ms(span: timedelta) -> int:
+    """Rounded up. Exact, unlike `total_seconds`, and quicker than dividing."""
+    return span.days * 86_400_000 + span.seconds * 1000 + (span.microseconds + 999) // 1000
+
+
+def _offset(local: datetime, zone: ZoneInfo) -> timedelta:
+    return zone.utcoffset(local) or timedelta()

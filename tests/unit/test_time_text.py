@@ -1,0 +1,126 @@
+"""Durations and instants, as people and programs write them."""
+
+from datetime import UTC, datetime, timedelta, timezone
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from delay_plugin.protocol.durations import format_duration, parse_duration
+from delay_plugin.protocol.instants import FIRST_MS, LAST_MS, format_instant, parse_instant
+from delay_plugin.protocol.times import READERS
+
+seeded = settings(derandomize=True, deadline=None, database=None, max_examples=300)
+NINE_MS = 1_896_080_400_000  # 2030-01-31T09:00:00Z
+
+
+@pytest.mark.parametrize(
+    ("texts", "ms"),
+    [
+        (["1h30m", "1.5h", "90m", "1H30M", "1h 30m", "1 hour and 30 minutes", "1h, 30min", "1h30m0s"], 5_400_000),
+        (["PT1H30M", "pt90m", "PT1,5H", "1:30:00", "01:30:00", " '1h30m' ", '"+5400s"'], 5_400_000),
+        (["2 days", "P2D", "P1DT24H", "2 days, 0:00:00", "1 day 24:00:00", "2\N{NO-BREAK SPACE}d"], 172_800_000),
+        (["1w", "P1W", "7D"], 604_800_000),
+        (["0.1ms", "1ns", "1.5\N{MICRO SIGN}s", "PT0.000000001S", ".001s", "0." + "0" * 200 + "1s"], 1),
+        (["1." + "0" * 200 + "1s"], 1001),
+        (["1.1s"], 1100),
+        (["0s", "PT0S", "-0.5ms"], 0),
+        (["-90m", "-PT1H30M", "PT-1H-30M"], -5_400_000),
+    ],
+)
+def test_spellings_of_a_duration_agree(texts, ms):
+    assert {text: parse_duration(text) for text in texts} == dict.fromkeys(texts, ms)
+
+
+@pytest.mark.parametrize(
+    ("texts", "cause"),
+    [
+        (["30", "0", "1.5", "1e3"], "no unit"),
+        (["1M", "6 M"], "minutes or months"),
+        (["P1M", "P1Y", "1 month", "2y", "3mo"], "count in days"),
+        (["", "P", "PT", "s", "1h30", "1,5h", "1,000ms", "1:30", "1h,", "--1s", "1.2.3s", "nan"], "not a duration"),
+        (["1s" * 600], "limit"),
+    ],
+)
+def test_an_unclear_duration_is_explained(texts, cause):
+    for text in texts:
+        with pytest.raises(ValueError, match=cause):
+            parse_duration(text)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "1896080400",
+        "1896080400000",
+        "1896080400.0",
+        "1.8960804E9",
+        "2030-01-31T09:00:00Z",
+        "2030-01-31t09:00:00.000z",
+        "2030-01-31T09:00Z",
+        "20300131T090000Z",
+        "2030-01-31 09:00:00+00",
+        "2030-01-31 9:00 UTC",
+        "2030-01-31 14:30:00+05:30",
+        "2030-01-31T01:00:00-0800",
+        "2030-01-31T17:00+08:00[Asia/Shanghai]",
+        "2030-01-31T09:00Z[UTC]",
+        "2030-01-31T10:00[Europe/Paris]",
+        "2030-01-31 09:00:00 +0000 UTC",
+        "2030-01-31 10:00:00 +0100 CET m=+0.000012345",
+        "2030-01-31 14:45:00 +0545 +0545",
+        "2030-01-31T08:59:59.999000001Z",
+        "2030-01-31T08:59:59,9991Z",
+    ],
+)
+def test_spellings_of_an_instant_agree(text):
+    assert parse_instant(text) == parse_instant(text, "America/Lima") == NINE_MS
+    assert READERS["delay-until"](text.encode(), 0, None) == NINE_MS
+
+
+@pytest.mark.parametrize(
+    ("texts", "cause"),
+    [
+        (["2030-01-31 09:00:00", "2030-01-31"], "no offset"),
+        (["0", "1800", "-5", "20300131", "100000000000", "0000000001", "0001-01-01T00:00:00Z"], "before 2001"),
+        (["2030-02-30T09:00:00Z", "2030-01-31T25:00:00Z", "2030-01-31T09:00:00+25:00"], "not a real date"),
+        (["2030-01-31+08:00", "2030-01-31 09:00 CST", "01/02/2030", "tomorrow", "inf"], "not an instant"),
+        (["2030-01-31T09:00:00+01:99", "2030-01-31 09:00Z PM"], "not an instant"),
+    ],
+)
+def test_an_unclear_instant_is_explained(texts, cause):
+    for text in texts:
+        with pytest.raises(ValueError, match=cause):
+            READERS["delay-until"](text.encode(), 0, None)
+
+
+def test_a_skipped_local_time_is_the_jump_and_a_doubled_one_is_the_first():
+    assert format_instant(parse_instant("2030-03-31 02:30", "Europe/Paris")) == "2030-03-31T01:00:00.000Z"
+    assert format_instant(parse_instant("2030-10-27 02:30", "europe/paris")) == "2030-10-27T00:30:00.000Z"
+    for text in ("2030-03-31 02:30:15", "2030-03-31 02:30:15.5", "2030-10-27T02:30:00", "2030-07-01T09:00:00.001"):
+        assert READERS["delay-until"](text.encode(), 0, "Europe/Paris") == parse_instant(text, "Europe/Paris")
+
+
+@seeded
+@given(st.integers(-(10**15), 10**15), st.integers(FIRST_MS, LAST_MS))
+def test_what_is_printed_reads_back(duration_ms, instant_ms):
+    assert parse_duration(format_duration(duration_ms)) == duration_ms
+    assert parse_instant(format_instant(instant_ms)) == instant_ms
+
+
+@seeded
+@given(st.integers(10**18, 9 * 10**18), st.integers(-14 * 60, 14 * 60), st.integers(0, 9), st.sampled_from([1, 10**6]))
+def test_the_quick_and_the_full_reader_round_up_alike(ns, offset_minutes, decimals, coarseness):
+    seconds, fraction = divmod(ns, 10**9)
+    digits = f"{fraction - fraction % coarseness + ns % 2:09}"[:decimals]
+    expected_ms = seconds * 1000 - (-int(digits.ljust(9, "0")[:9]) // 10**6)
+    tail = "." + digits if digits else ""
+    iso = datetime.fromtimestamp(seconds, UTC).astimezone(timezone(timedelta(minutes=offset_minutes))).isoformat()
+    for text in (iso[:19] + tail + iso[19:], f"{seconds}{tail}"):
+        assert READERS["delay-until"](text.encode(), 0, None) == parse_instant(text) == expected_ms
+
+
+@seeded
+@given(st.timedeltas(timedelta(0), timedelta(days=4000)))
+def test_a_printed_timedelta_is_never_early(delta):
+    assert timedelta(0) <= timedelta(milliseconds=parse_duration(str(delta))) - delta < timedelta(milliseconds=1)
