@@ -14,7 +14,7 @@ from delay_plugin.testing.broker import Broker, Reader, Record
 
 _TARGET = "reminders"
 _BEFORE_KILL_S = (2, 3, 4)
-_AFTER_KILL_S = (9, 10, 11)
+_AFTER_KILL_S = (12, 13, 14)
 _DELAYS_S = _BEFORE_KILL_S + _AFTER_KILL_S
 
 
@@ -30,8 +30,10 @@ def run_demo(folder: Path, say: Callable[[str], None]) -> None:
                 _show(reader, len(_BEFORE_KILL_S), sent_ms, say)
 
                 worker.kill()
-                say(f"\nKilled the worker (SIGKILL) with {len(_AFTER_KILL_S)} timers waiting. Starting another...\n")
+                say(f"\nKilled the worker (SIGKILL) with {len(_AFTER_KILL_S)} timers waiting. Starting another...")
+                killed_at = time.monotonic()
                 worker = start_worker(cluster, folder / "state", folder / "worker.log")
+                say(f"It took over after {time.monotonic() - killed_at:.1f} s.\n")
                 _show(reader, len(_DELAYS_S), sent_ms, say)
                 arrived = [record.value for record in reader.during(1)]
         finally:

@@ -19,13 +19,13 @@ DELAY_PLUGIN = (sys.executable, "-P", "-c", "from delay_plugin.cli import main; 
 _GUARD = ("/bin/sh", "-c", "trap '' HUP INT TERM; read line; kill -KILL 0")
 
 
-def wait_for(what: str, done: Callable[[], T | None], timeout_s: float = 60) -> T:
+def wait_for(what: str, done: Callable[[], T | None], timeout_s: float = 60, every_s: float = 0.05) -> T:
     """Return the first true result of `done`, or raise `TimeoutError` naming `what`."""
     deadline = time.monotonic() + timeout_s
     while not (result := done()):
         if time.monotonic() > deadline:
             raise TimeoutError(f"waited {timeout_s:g} s for {what}")
-        time.sleep(0.05)
+        time.sleep(every_s)
     return result
 
 

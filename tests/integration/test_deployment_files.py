@@ -25,12 +25,14 @@ DOCKERFILE = (ROOT / "Dockerfile").read_text()
 IMAGE_ENVIRONMENT = dict(re.findall(r"^ENV (DELAY_PLUGIN_\w+)=(.*)$", DOCKERFILE, re.MULTILINE))
 
 
+def succeeds(command):
+    return subprocess.run(command, capture_output=True).returncode == 0
+
+
 @pytest.fixture(scope="module")
 def compose_services():
     """compose.yaml as Compose understands it."""
-    has_plugin = (
-        shutil.which("docker") and not subprocess.run(["docker", "compose", "version"], capture_output=True).returncode
-    )
+    has_plugin = shutil.which("docker") and succeeds(["docker", "compose", "version"])
     compose = ["docker", "compose"] if has_plugin else [need_tool("docker-compose")]
     return json.loads(subprocess.check_output([*compose, "config", "--format", "json"], cwd=ROOT))["services"]
 
@@ -79,7 +81,7 @@ def test_the_compose_broker_and_worker_deliver_together(compose_services, tmp_pa
         broker = start_broker(stack, compose_services["kafka"]["environment"], here)
         worker = Process([*DELAY_PLUGIN, *service["command"]], tmp_path / "worker.log", environment)
         stack.callback(worker.kill)
-        wait_for("health", lambda: not worker.alive or not subprocess.run(health_check, capture_output=True).returncode)
+        wait_for("health", lambda: not worker.alive or succeeds(health_check), every_s=1)
         assert worker.alive, worker.output
 
         producer = broker.producer()

@@ -44,7 +44,7 @@ def test_the_demo_shows_every_record_once_around_a_kill_and_cleans_up(launch, sc
     assert demo.wait(240) == 0
     before, after = (re.findall(r"in (\d+)s +arrived .* \d+ ms late", half) for half in demo.output.split("SIGKILL"))
     assert before[:3] == ["2", "3", "4"]
-    assert before + after == ["2", "3", "4", "9", "10", "11"]
+    assert before + after == ["2", "3", "4", "12", "13", "14"]
     assert folders(scratch) == []
 
 
