@@ -16,6 +16,8 @@ from delay_plugin.errors import SetupError
 from delay_plugin.settings import Cluster
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+# Made at the start, because most consumers report an error for a topic that nothing has been written to yet.
+_EXAMPLE_TARGET = "orders"
 
 
 @contextmanager
@@ -53,6 +55,7 @@ def dev(port: int, name: str, http: tuple[str, int]) -> None:
     """
     from delay_plugin.dev.kafka import LocalKafka
     from delay_plugin.dev.worker import start_worker
+    from delay_plugin.testing.broker import Broker
 
     cluster = Cluster(f"127.0.0.1:{port}", name.strip())
     host, http_port = http
@@ -64,6 +67,7 @@ def dev(port: int, name: str, http: tuple[str, int]) -> None:
             kafka = LocalKafka(folder, port=port, settings={"auto.create.topics.enable": "true"})
             click.echo(f"Starting Kafka {kafka.version} and a worker...")
             with kafka:
+                Broker(kafka.address).create_topic(_EXAMPLE_TARGET)
                 worker = start_worker(cluster, folder / "state", None, http)
                 try:
                     click.echo(_welcome(cluster, page))
@@ -87,7 +91,7 @@ Ready. Ctrl-C stops it and deletes its data.
   Input topic  {cluster.input_topic}
   Web page     http://{page}
 
-Try: delay-plugin send {place} --target orders --for 5s hello
+Try: delay-plugin send {place} --target {_EXAMPLE_TARGET} --for 5s hello
 """
 
 

@@ -9,5 +9,4 @@ target=${TARGET_TOPIC:-orders}
 echo "payment timed out" | kcat -b "$servers" -P -t "$input" -k order-42 \
     -X partitioner=murmur2_random -H "delay-target=$target" -H delay-for=2s
 
-kcat -b "$servers" -C -t "$target" -q -c 1 -f '%k: %s (%h)\n' \
-    -X isolation.level=read_committed -X allow.auto.create.topics=true
+kcat -b "$servers" -C -t "$target" -q -c 1 -f '%k: %s (%h)\n' -X isolation.level=read_committed

@@ -53,9 +53,11 @@ def test_dev_delivers_what_its_hint_sends_and_leaves_nothing_behind(launch, scra
     dev = launch("dev", "--port", port, "--http", f"127.0.0.1:{http_port}")
     wait_for("dev to be ready", lambda: "Try:" in dev.output or not dev.alive, 240)
     hint = re.search(r"Try: delay-plugin (.*)", dev.output)[1]
+    broker = Broker(f"127.0.0.1:{port}")
+    assert "orders" in broker.topics()
     subprocess.run([*DELAY_PLUGIN, *hint.split()], check=True, timeout=60)
 
-    with closing(Reader(Broker(f"127.0.0.1:{port}"), "orders")) as reader:
+    with closing(Reader(broker, "orders")) as reader:
         assert reader.take(1)[0].value == b"hello"
     with urllib.request.urlopen(f"http://127.0.0.1:{http_port}/readyz", timeout=30) as response:
         assert response.status == 200
