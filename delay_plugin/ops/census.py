@@ -1,0 +1,93 @@
+"""A partition's side of `stats` and of the histogram: counts by due time, mostly from the names of pages."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Generator
+from itertools import accumulate, pairwise
+from typing import Final
+
+from delay_plugin import clock
+from delay_plugin.core.gates import Wait
+from delay_plugin.ops.job import Job, Steps
+from delay_plugin.ops.messages import MOST_TARGETS, OTHER_TARGETS, AskHistogram, TargetStats
+from delay_plugin.ops.pages import Pages, decode_timer, end_ms, gone
+from delay_plugin.ops.results import add_up
+from delay_plugin.ops.selection import Selection
+from delay_plugin.wheel.page import Spot
+from delay_plugin.wheel.timer import DUE_MS
+
+# Of the pages that may reach across an edge, this many are read, and stand for the rest.
+SAMPLE_PAGES: Final = 48
+# A timer that is less late than this is on its way.
+OVERDUE_AFTER_MS: Final = 1000
+
+
+def stats(job: Job) -> Steps:
+    partition, pages = job.partition, job.open(Selection())
+    job.answer.next_offset = partition.book.checkpoint.next_offset
+    paused = {target for target, (_, is_paused) in partition.holds.items() if is_paused}
+    found = [TargetStats(target, paused=True) for target in paused]
+    for number in pages.queues():
+        if (queue := partition.book.queues.get(number)) is None:
+            continue
+        now_ms = clock.now_ms()
+        entry = TargetStats(queue.target, queue.state.waiting, next_due_ms=queue.next_due_ms())
+        found.append(entry)
+        if queue.next_due_ms() < (edge_ms := now_ms - OVERDUE_AFTER_MS):
+            passage, facts = partition.passage(queue, now_ms), job.gates.facts(queue.target)
+            why = Wait.BACKLOG if isinstance(passage, int) else passage.why
+            if why is Wait.BACKLOG and job.gates.gate(queue.target).rate is not None:
+                why = Wait.RATE_LIMIT
+            entry.overdue = min(entry.waiting, (yield from _buckets(job, pages, [number], [edge_ms]))[0])
+            if entry.overdue:
+                entry.reasons, entry.detail = [why.value], facts.reason[:400] if facts else ""
+        yield None
+    found.sort(key=lambda entry: (entry.paused, entry.overdue, entry.waiting), reverse=True)
+    for entry in found[MOST_TARGETS:]:
+        entry.target = OTHER_TARGETS
+    job.answer.targets = add_up(found)
+
+
+def histogram(job: Job, question: AskHistogram) -> Steps:
+    pages = job.open(Selection(question.targets))
+    numbers = pages.queues()
+    waiting = sum(job.partition.book.queues[number].state.waiting for number in numbers)
+    buckets = yield from _buckets(job, pages, numbers, question.edges_ms)
+    job.answer.buckets = [*buckets, max(0, waiting - sum(buckets))]
+
+
+def _buckets(job: Job, pages: Pages, numbers: list[int], edges_ms: list[int]) -> Generator[None, None, list[int]]:
+    """How many timers are due before each edge and not before the one before it."""
+    buckets = [0.0] * len(edges_ms)
+    across: list[tuple[Spot, int]] = []
+    for number in numbers:
+        for spot in pages.stored(number):
+            index = bisect_right(edges_ms, spot.first_ms)
+            if index == len(edges_ms) or number not in job.partition.book.queues:
+                break
+            left = spot.length - gone(job.partition.book, spot).bit_count()
+            if end_ms(spot) <= edges_ms[index]:
+                buckets[index] += left
+            else:
+                across.append((spot, left))
+            yield None
+    job.answer.is_estimate |= len(across) > SAMPLE_PAGES
+    for spot, stands_for in _sample(across):
+        if timers := pages.packed_timers(spot):
+            waiting = ~gone(job.partition.book, spot) & (1 << spot.length) - 1
+            ends, last_ms = [0], decode_timer(timers[-1])[DUE_MS]
+            first, last = bisect_right(edges_ms, spot.first_ms), bisect_right(edges_ms, last_ms)
+            for edge_ms in edges_ms[first : last + 1]:
+                ends.append(bisect_left(timers, edge_ms, ends[-1], key=lambda raw: decode_timer(raw)[DUE_MS]))
+            for index, (start, end) in enumerate(pairwise(ends), first):
+                buckets[index] += ((waiting & (1 << end) - 1) >> start).bit_count() * stands_for / waiting.bit_count()
+        yield None
+    return [round(count) for count in buckets]
+
+
+def _sample(pages: list[tuple[Spot, int]]) -> list[tuple[Spot, float]]:
+    """Pages at even steps through all their timers, each with the number of timers that it stands for."""
+    if len(pages) <= SAMPLE_PAGES:
+        return list(pages)
+    totals = list(accumulate(left for _, left in pages))
+    step = totals[-1] / SAMPLE_PAGES
+    return [(pages[bisect_left(totals, (index + 0.5) * step)][0], step) for index in range(SAMPLE_PAGES)]
