@@ -25,6 +25,10 @@ ASK_BUSY_MS: Final = 250
 ASK_AHEAD_MS: Final = 700
 ASK_IDLE_MS: Final = 5000
 ASK_TIMEOUT_S: Final = 2.0
+# Deleting a topic, creating it and writing to it takes longer than this.
+RECREATION_MS: Final = 50
+# How far a broker's clock may be behind this worker's.
+SKEW_MS: Final = 5000
 
 _FIXED: Final = {"isolation.level": "read_committed", "auto.offset.reset": "error"}
 
@@ -35,6 +39,8 @@ class Input:
         self._topic = scheduler.settings.cluster.input_topic
         self._reader = Reader(scheduler.settings.cluster, self._topic, {}, _FIXED)
         self._asked_ms = 0
+        # The input topic was still the same one when a record was appended at this time.
+        self._same_topic_ms = 0
         self._answers: dict[int, Future[ListOffsetsResultInfo]] = {}
         # By partition: the last known end of the input.
         self.ends: dict[int, int] = {}
@@ -46,7 +52,7 @@ class Input:
     def reset(self) -> None:
         """Call when a partition leaves the scheduler. The others go on where they were."""
         self._reader.reset()
-        self._answers, self.ends = {}, {}
+        self._answers, self.ends, self._same_topic_ms = {}, {}, 0
 
     def read(self, timeout_s: float, for_s: float) -> bool:
         """Wait up to `timeout_s` for records, and go on reading for up to `for_s` while there are more. True if any."""
@@ -61,12 +67,13 @@ class Input:
         while True:
             messages, errors = self._reader.read(READ_RECORDS, 0 if stop_at else timeout_s)
             stop_at = stop_at or time.monotonic() + for_s
-            # An offset that is out of range may mean a new topic. The worker then starts its partitions afresh.
-            if errors and not self._layouts.has_input(self._scheduler.layout.input_id):
+            runs = [(cast("int", number), list(run)) for number, run in groupby(messages, Message.partition)]
+            if (runs or errors) and not self._is_same_topic([run[-1] for _, run in runs], must_ask=bool(errors)):
                 self.reset()
-                return False
-            for number, run in groupby(messages, Message.partition):
-                self._add(cast("int", number), list(run))
+                time.sleep(timeout_s)
+                return has_read
+            for number, run in runs:
+                self._add(number, run)
                 has_read = True
             for message in errors:
                 self._handle_error(message)
@@ -91,6 +98,22 @@ class Input:
         ):
             self._asked_ms = now_ms
             self._answers = ask_offsets(self._admin, self._topic, partitions, ASK_TIMEOUT_S)
+
+    def _is_same_topic(self, lasts: list[Message], *, must_ask: bool) -> bool:
+        """The client follows a name to a new topic, silently if that has grown past the old offset.
+
+        Such records would be delivered again once the new topic is read from its start. They can only come after a
+        pause in the append times, so a steady flow costs no question.
+        """
+        now_ms = clock.now_ms()
+        stamps = map(Message.timestamp, lasts)
+        newest_ms = max((ms if kind == TIMESTAMP_LOG_APPEND_TIME else now_ms for kind, ms in stamps), default=0)
+        if must_ask or newest_ms > self._same_topic_ms + RECREATION_MS:
+            if not self._layouts.has_input(self._scheduler.layout.input_id):
+                return False
+            self._same_topic_ms = now_ms - SKEW_MS
+        self._same_topic_ms = max(self._same_topic_ms, newest_ms)
+        return True
 
     def _add(self, number: int, messages: list[Message]) -> None:
         now_ms = clock.now_ms()

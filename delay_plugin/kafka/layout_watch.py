@@ -32,6 +32,7 @@ class LayoutWatch(threading.Thread):
         self.is_connected = False
         self._stopping = threading.Event()
         self._missing_since: float | None = None
+        self._past_input_ids: set[str] = set()
         self._warned_at: float | None = None
 
     def stop(self) -> None:
@@ -73,6 +74,11 @@ class LayoutWatch(threading.Thread):
             layout = ensure_topics(self._admin, self._settings, check_rights=is_first)
         if self.layout and layout.changelog_id != self.layout.changelog_id:
             raise self._changelog_gone()
+        # A broker that lags may still describe a deleted topic. Going back to it would read the new one twice.
+        if layout.input_id in self._past_input_ids:
+            return
+        if self.layout and layout.input_id != self.layout.input_id:
+            self._past_input_ids.add(self.layout.input_id)
         if self._warned_at is not None:
             log.info("Kafka answers again")
         self.layout, self.is_connected, self._missing_since, self._warned_at = layout, True, None, None

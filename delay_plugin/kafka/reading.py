@@ -94,7 +94,23 @@ def ask_offsets(
         isolation_level=IsolationLevel.READ_UNCOMMITTED,
         request_timeout=timeout_s,
     )
-    return {partition.partition: future for partition, future in futures.items()}
+    return {partition.partition: _checked(future) for partition, future in futures.items()}
+
+
+def _checked(asked: "Future[ListOffsetsResultInfo]") -> "Future[ListOffsetsResultInfo]":
+    """librdkafka reports a request that was cut off or timed out as a success, with a negative offset."""
+    checked: Future[ListOffsetsResultInfo] = Future()
+
+    def check(_: object) -> None:
+        if error := asked.exception():
+            checked.set_exception(error)
+        elif asked.result().offset < 0:
+            checked.set_exception(KafkaException(KafkaError(KafkaError._TRANSPORT, "a partition's leader is silent")))
+        else:
+            checked.set_result(asked.result())
+
+    asked.add_done_callback(check)
+    return checked
 
 
 def offset_range(admin: clients.Admin, topic: str, partition: int, timeout_s: float) -> tuple[int, int]:

@@ -21,6 +21,8 @@ log = structlog.get_logger()
 
 READ_RECORDS: Final = 5000
 RETRY_S: Final = 0.05
+# Compaction can remove a tombstone while a rebuild reads toward it, so one failure proves nothing.
+MOST_REBUILDS: Final = 3
 
 _TUNING: Final = {"max.partition.fetch.bytes": 2 << 20, "fetch.wait.max.ms": 50, "fetch.queue.backoff.ms": 1}
 _FIXED: Final = {"isolation.level": "read_committed", "auto.offset.reset": "earliest"}
@@ -37,6 +39,7 @@ class Restore:
     mirror: Mirror | None = None
     handover: Handover | None = None
     start_offset: int = 0
+    failed_rebuilds: int = 0
     is_done: bool = False
 
     @property
@@ -48,10 +51,18 @@ class Restore:
 
 class Restorer(threading.Thread):
     def __init__(
-        self, cluster: Cluster, takeover: Takeover, rows_of: Callable[[int], Rows], layout: Callable[[], Layout]
+        self,
+        cluster: Cluster,
+        takeover: Takeover,
+        rows_of: Callable[[int], Rows],
+        layout: Callable[[], Layout],
+        has_input: Callable[[str], bool],
     ) -> None:
         super().__init__(name="restore", daemon=True)
         self._cluster, self._takeover, self._rows_of, self._layout = cluster, takeover, rows_of, layout
+        self._has_input = has_input
+        # Whether the thread is sure to touch no rows. A restore that was cancelled may still be writing some.
+        self.is_idle = False
         # Only the worker's thread changes this dict.
         self.restores: dict[int, Restore] = {}
         self.error: BaseException | None = None
@@ -83,9 +94,11 @@ class Restorer(threading.Thread):
         try:
             while not self._stopping:
                 self._wake.clear()
+                self.is_idle = False
                 restores = {number: r for number, r in self.restores.copy().items() if not r.is_done}
                 if not restores:
                     self._stop_reading()
+                    self.is_idle = True
                     self._wake.wait()
                     continue
                 self._settle({number: r for number, r in restores.items() if r.handover is None})
@@ -155,11 +168,18 @@ class Restorer(threading.Thread):
         checkpoint = mirror.checkpoint()
         commits, promised = checkpoint.commits if checkpoint else 0, handover.receipt.commits if handover.receipt else 0
         if mirror.is_whole() and commits >= promised:
+            # The last owner may have moved on to a new input topic that this worker has not noticed yet.
+            input_id = self._layout().input_id
+            if checkpoint and checkpoint.input_id != input_id and not self._has_input(input_id):
+                self._wake.wait(RETRY_S)
+                return
             log.info("partition ready", partition=number, restored=handover.changelog_end - restore.start_offset)
             restore.is_done = True
             return
         # If the changelog has grown, this worker has lost the partition and was reading a moving target.
         if restore.start_offset == 0 and self._takeover.changelog_ends([number]).get(number) == handover.changelog_end:
+            restore.failed_rebuilds += 1
+        if restore.failed_rebuilds == MOST_REBUILDS:
             raise SetupError(
                 f"Partition {number} of {self._cluster.changelog_topic} lacks records that were committed to it, or "
                 "has some that no worker wrote. Timers would be lost or repeated. See the runbook."

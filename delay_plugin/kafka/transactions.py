@@ -60,6 +60,7 @@ _CANNOT_TRANSACT: Final = (
     KafkaError.INVALID_TRANSACTION_TIMEOUT,
     KafkaError._UNSUPPORTED_FEATURE,
 )
+_FENCED: Final = (KafkaError._FENCED, KafkaError._FATAL)
 # What `produce` itself raises for a topic that the client already knows to be wrong.
 _UNKNOWN: Final = (KafkaError._UNKNOWN_TOPIC, KafkaError._UNKNOWN_PARTITION, KafkaError.TOPIC_AUTHORIZATION_FAILED)
 
@@ -85,10 +86,10 @@ class _ClockWentBack(Exception):
     pass
 
 
-def _discard(producer: Producer) -> None:
+def _discard(producer: Producer, timeout_s: float = 1) -> None:
     with suppress(KafkaException):
         producer.purge(blocking=False)
-        producer.flush(1)
+        producer.flush(timeout_s)
 
 
 class Transactions:
@@ -103,20 +104,21 @@ class Transactions:
 
     def is_ready(self, timeout_s: float) -> bool:
         """Whether a transaction can begin. If not, works toward that for up to `timeout_s`."""
-        self._producer.poll(0)
-        if not self._is_ready:
-            try:
+        try:
+            # It raises a fatal error that came since the last call.
+            self._producer.poll(0)
+            if not self._is_ready:
                 self._producer.init_transactions(timeout_s)
                 self._is_ready = True
-            except KafkaException as failure:
-                error = failure.args[0]
-                if error.code() in _CANNOT_TRANSACT:
-                    raise SetupError(
-                        f"Kafka refuses this worker's transactions: {error.str()}. "
-                        "`delay-plugin topics acls` prints the rights that a worker needs."
-                    ) from None
-                if not error.retriable() or time.monotonic() > self._give_up_at:
-                    self.reconnect(fresh_id=True)
+        except KafkaException as failure:
+            error = failure.args[0]
+            if error.code() in _CANNOT_TRANSACT:
+                raise SetupError(
+                    f"Kafka refuses this worker's transactions: {error.str()}. "
+                    "`delay-plugin topics acls` prints the rights that a worker needs."
+                ) from None
+            if not error.retriable() or time.monotonic() > self._give_up_at:
+                self.reconnect(fresh_id=True)
         return self._is_ready
 
     def reconnect(self, *, fresh_id: bool = False) -> None:
@@ -234,8 +236,7 @@ class Transactions:
         error: KafkaError | None = cause.args[0] if isinstance(cause, KafkaException) else None
         if isinstance(cause, _Stalled):
             # The reports of what is thrown away say which topics were stuck.
-            self._producer.purge(blocking=False)
-            self._producer.flush(0.2)
+            _discard(self._producer, 0.2)
         errors, own_topics = dict(self._errors), self._cluster.own_topics
         failures = failures_of(error, errors, own_topics, stalled=isinstance(cause, _Stalled))
         is_routine = isinstance(cause, _ClockWentBack) or (error is not None and error.code() in GROUP_ERRORS)
@@ -250,5 +251,5 @@ class Transactions:
                 self.reconnect()
         else:
             # A fenced producer shares its id with another worker, as when a state folder was copied.
-            self.reconnect(fresh_id=error is not None and error.code() == KafkaError._FENCED)
+            self.reconnect(fresh_id=error is not None and (error.fatal() or error.code() in _FENCED))
         return Outcome(Result.ABORTED, failures)

@@ -3,7 +3,7 @@
 import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import msgspec
@@ -63,11 +63,9 @@ class StateFolder:
                 shutil.rmtree(self.database_path)
 
     def _read_identity(self) -> None:
-        try:
+        # Each partition's bookmark names its changelog too, so nothing that matters is lost with this file.
+        with self._errors(), suppress(FileNotFoundError, msgspec.DecodeError, UnicodeDecodeError):
             self.identity = msgspec.json.decode(self._identity_path.read_bytes(), type=Identity)
-        except (FileNotFoundError, ValueError):
-            # Each partition's bookmark names its changelog too, so nothing that matters is lost with this file.
-            self.identity = Identity()
 
     def _write_identity(self) -> None:
         draft = self._identity_path.with_suffix(".new")

@@ -2,6 +2,7 @@
 
 import threading
 import time
+from contextlib import suppress
 from typing import Final
 
 from delay_plugin.errors import InvariantError, SetupError
@@ -28,12 +29,12 @@ class Janitor(threading.Thread):
     def close(self) -> None:
         """Stop, and close the database, flushed, so that a restart has no changelog to read."""
         self._stopping.set()
-        try:
+        # A failure costs only that reading, and must not take the place of the reason for stopping.
+        with suppress(InvariantError, SetupError):
             self._database.flush()
-        finally:
-            self._database.interrupt()
-            self.join()
-            self._database.close()
+        self._database.interrupt()
+        self.join()
+        self._database.close()
 
     def run(self) -> None:
         database, compacted_at = self._database, time.monotonic()
@@ -44,7 +45,7 @@ class Janitor(threading.Thread):
                 if time.monotonic() - compacted_at > max(COMPACT_EVERY_S, database.size_bytes() / COMPACT_BYTES_PER_S):
                     self.compact()
                     compacted_at = time.monotonic()
-        except (InvariantError, SetupError) as error:
+        except Exception as error:
             self.error = error
 
     def compact(self) -> None:

@@ -45,7 +45,7 @@ class Chores(Listener):
 
     def _drop_old_copies(self, engine: "Engine", now: float) -> None:
         # While the cluster is in trouble, a copy may be about to be needed, or be the last.
-        if not engine.is_ready:
+        if not engine.is_ready or not engine.restorer.is_idle:
             return
         for number in range(engine.scheduler.layout.partitions):
             if number in engine.scheduler.partitions:

@@ -56,7 +56,9 @@ class Engine:
         self.scheduler = Scheduler(settings, layouts.layout, self.targets)
         self.transactions = Transactions(settings.cluster, folder, self._max_bytes_of)
         takeover = Takeover(settings.cluster, admin, lambda: self.transactions.transactional_id)
-        self.restorer = Restorer(settings.cluster, takeover, database.rows, lambda: self.scheduler.layout)
+        self.restorer = Restorer(
+            settings.cluster, takeover, database.rows, lambda: self.scheduler.layout, layouts.has_input
+        )
         self.input = Input(self.scheduler, admin, layouts)
         self._control = Control(self.scheduler, self._on_control)
         self.group = Group(settings.cluster, self.restorer.begin, self._give_up)
@@ -106,7 +108,7 @@ class Engine:
         batches = self.scheduler.decide(at_ms, self._weight)
         if not batches:
             # What woke the loop may be a poll for something that is not there yet.
-            time.sleep(max(0, at_ms - clock.now_ms()) / 1000)
+            time.sleep(min(max(0, at_ms - clock.now_ms()), LEAD_MS) / 1000)
             return
         outcome = self.transactions.commit(batches, self.scheduler.layout, proof, at_ms)
         if outcome.result is Result.COMMITTED:
