@@ -10,7 +10,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --co
 JOBS ?= 3
 TESTS ?=
 
-.PHONY: demo dev test lint format pins clean
+.PHONY: demo dev test chaos lint format pins clean
 
 demo: .venv/.runs
 	@$(BIN)/delay-plugin demo
@@ -20,6 +20,9 @@ dev: .venv/.runs
 
 test: .venv/.tests
 	$(BIN)/pytest --numprocesses $(JOBS) --dist loadfile $(TESTS)
+
+chaos: .venv/.tests
+	PYTHONPATH=tests $(BIN)/python -m chaos $(CHAOS)
 
 lint: .venv/.tests
 	$(BIN)/ruff check .
