@@ -11,8 +11,9 @@ import signal
 import sys
 import threading
 import time
+from contextlib import ExitStack
 from dataclasses import replace
-from multiprocessing.connection import wait
+from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
@@ -44,10 +45,11 @@ class _StopSignal:
 
 
 class _WorkerThread(threading.Thread):
-    def __init__(self, settings: Settings, log_context: dict[str, int]) -> None:
+    def __init__(self, settings: Settings, log_context: dict[str, int], readings: Connection | None) -> None:
         super().__init__(name="worker", daemon=True)
         self._settings = settings
         self._log_context = log_context
+        self._readings = readings
         self.worker: Worker | None = None
         self.status = 0
 
@@ -63,10 +65,14 @@ class _WorkerThread(threading.Thread):
 
             tune_interpreter()
             self.worker = Worker(self._settings)
+            if self._readings:
+                from delay_plugin.watch.relay import send_readings
+
+                send_readings(self.worker.measure(), self._readings)
             self.worker.run()
         except SetupError as error:
             self.status = 1
-            sys.stderr.write(f"Error: {printable(str(error), keep_lines=True)}\n")
+            _report(error)
         except BaseException:
             self.status = 1
             structlog.get_logger().exception("the worker failed")
@@ -83,8 +89,15 @@ class _WorkerThread(threading.Thread):
 def serve(settings: Settings) -> NoReturn:
     """Run the workers until a signal comes or one of them fails, then end this process."""
     if settings.processes == 1:
-        _run_worker(settings, {})
-    _supervise(settings)
+        _run_worker(settings, {}, None)
+    stop = _StopSignal()
+    with ExitStack() as stack:
+        try:
+            pipes = _serve_http(settings, settings.http, stack) if settings.http else {}
+        except SetupError as error:
+            _report(error)
+            _exit(1)
+        _supervise(settings, pipes, stop)
 
 
 def state_dir_of(settings: Settings, process: int) -> Path:
@@ -92,10 +105,10 @@ def state_dir_of(settings: Settings, process: int) -> Path:
     return settings.state_dir / f"process-{process}" if process else settings.state_dir
 
 
-def _run_worker(settings: Settings, log_context: dict[str, int]) -> NoReturn:
+def _run_worker(settings: Settings, log_context: dict[str, int], readings: Connection | None) -> NoReturn:
     stop = _StopSignal()
     parent = multiprocessing.parent_process()
-    thread = _WorkerThread(settings, log_context)
+    thread = _WorkerThread(settings, log_context, readings)
     thread.start()
     while thread.is_alive():
         if stop.received:
@@ -108,13 +121,29 @@ def _run_worker(settings: Settings, log_context: dict[str, int]) -> NoReturn:
     _exit(thread.status)
 
 
-def _supervise(settings: Settings) -> NoReturn:
-    stop = _StopSignal()
+def _serve_http(settings: Settings, address: tuple[str, int], stack: ExitStack) -> dict[int, Connection]:
+    """Serve for all the processes. Returns the pipe through which each is to report."""
+    from delay_plugin import logs
+    from delay_plugin.watch.relay import Receiver
+    from delay_plugin.watch.server import serving
+
+    logs.configure()
+    pipes = [multiprocessing.Pipe(duplex=False) for _ in range(settings.processes)]
+    receivers = [Receiver(out) for out, _ in pipes]
+    stack.enter_context(serving(address, settings.cluster, lambda: [receiver.latest for receiver in receivers]))
+    return {number: into for number, (_, into) in enumerate(pipes)}
+
+
+def _supervise(settings: Settings, pipes: dict[int, Connection], stop: _StopSignal) -> NoReturn:
     spawn = multiprocessing.get_context("spawn")
     children = [
         spawn.Process(
             target=_run_worker,
-            args=(replace(settings, processes=1, state_dir=state_dir_of(settings, number)), {"process": number}),
+            args=(
+                replace(settings, processes=1, http=None, state_dir=state_dir_of(settings, number)),
+                {"process": number},
+                pipes.get(number),
+            ),
             name=f"Process {number}",
         )
         for number in range(settings.processes)
@@ -138,6 +167,10 @@ def _supervise(settings: Settings) -> NoReturn:
     for child in failed:
         sys.stderr.write(f"Error: {child.name} ended with status {child.exitcode}, so the others were stopped.\n")
     _exit(1 if failed else 0)
+
+
+def _report(error: SetupError) -> None:
+    sys.stderr.write(f"Error: {printable(str(error), keep_lines=True)}\n")
 
 
 def _exit(status: int) -> NoReturn:

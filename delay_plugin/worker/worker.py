@@ -5,19 +5,23 @@ import sys
 import threading
 import time
 from contextlib import ExitStack
-from typing import Final
+from typing import TYPE_CHECKING, Final
 
 import structlog
 
 from delay_plugin.errors import InvariantError, SetupError
 from delay_plugin.kafka import clients
 from delay_plugin.kafka.layout_watch import LayoutWatch
+from delay_plugin.ops.desk import Desk
 from delay_plugin.settings import Settings
 from delay_plugin.store.folder import StateFolder
 from delay_plugin.store.janitor import Janitor
 from delay_plugin.store.rocks import Database
 from delay_plugin.worker.engine import Engine
 from delay_plugin.worker.listener import Listener
+
+if TYPE_CHECKING:
+    from delay_plugin.watch.meter import Meter
 
 log = structlog.get_logger()
 
@@ -29,7 +33,7 @@ class Worker:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.engine: Engine | None = None
-        self.listeners: list[Listener] = []
+        self.listeners: list[Listener] = [Desk(settings)]
         self._stopping = threading.Event()
 
     @property
@@ -41,10 +45,23 @@ class Worker:
     def stop(self) -> None:
         self._stopping.set()
 
+    def measure(self) -> "Meter":
+        """Call before `run`. A worker that is not measured loads nothing of `watch`."""
+        from delay_plugin.watch.meter import Meter
+
+        meter = Meter(self)
+        self.listeners.append(meter)
+        return meter
+
     def run(self) -> None:
         """Until `stop`. Raises SetupError for what a person must fix."""
         folder = StateFolder(self.settings.state_dir, self.settings.cluster.name)
         with folder.locked(), ExitStack() as stack:
+            if self.settings.http:
+                from delay_plugin.watch.server import serving
+
+                meter = self.measure()
+                stack.enter_context(serving(self.settings.http, self.settings.cluster, lambda: [meter.read()]))
             for listener in self.listeners:
                 stack.callback(listener.close)
             admin = clients.admin(self.settings.cluster, {"retry.backoff.ms": 10})

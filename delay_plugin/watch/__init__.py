@@ -1,0 +1,1 @@
+"""What `--http` serves: health checks, metrics and the web page."""
