@@ -42,7 +42,7 @@ jobs:
           kafka() { docker compose exec -T kafka "/opt/kafka/bin/kafka-$1.sh" --bootstrap-server kafka:9094 "${@:2}"; }
           kafka topics --create --topic orders
           printf 'delay-target:orders,delay-for:2s\thello\n' |
-            kafka console-producer --topic delay-in --property parse.headers=true
+            kafka console-producer --topic delay-in --reader-property parse.headers=true
           kafka console-consumer --topic orders --from-beginning --isolation-level read_committed \
             --max-messages 1 --timeout-ms 60000 | grep -x hello
       - if: failure()

@@ -26,7 +26,7 @@ def _docker_obstacle() -> str | None:
     try:
         from testcontainers.core.docker_client import DockerClient
     except ImportError:
-        return "testcontainers is not installed (it comes with the `testing` extra)"
+        return "testcontainers is not installed; it comes with the `testing` extra"
     try:
         with closing(DockerClient(timeout=5).client) as client:
             client.ping()
