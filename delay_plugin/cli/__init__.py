@@ -16,6 +16,17 @@ COMMANDS = {
     "dev": "delay_plugin.cli.dev:dev",
     "demo": "delay_plugin.cli.dev:demo",
     "topics": "delay_plugin.cli.topics:topics",
+    "stats": "delay_plugin.cli.see:stats",
+    "list": "delay_plugin.cli.see:list_timers",
+    "show": "delay_plugin.cli.see:show",
+    "pause": "delay_plugin.cli.stop:pause",
+    "resume": "delay_plugin.cli.stop:resume",
+    "purge": "delay_plugin.cli.stop:purge",
+    "dlq": "delay_plugin.cli.repair:dlq",
+    "redrive": "delay_plugin.cli.repair:redrive",
+    "export": "delay_plugin.cli.repair:export",
+    "import": "delay_plugin.cli.repair:import_timers",
+    "doctor": "delay_plugin.cli.see:doctor",
 }
 
 

@@ -1,8 +1,11 @@
 """The operator's view of a whole deployment, as a library."""
 
+import time
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Final
+
+from confluent_kafka import TIMESTAMP_LOG_APPEND_TIME
 
 from delay_plugin.core.control import Hold
 from delay_plugin.ops import messages
@@ -10,7 +13,7 @@ from delay_plugin.ops.exchange import Exchange, Gathered, Watcher
 from delay_plugin.ops.letters import RECENT_LETTERS, LetterFilter, LetterSummary, summarize
 from delay_plugin.ops.link import Link
 from delay_plugin.ops.messages import MOST_EDGES, MOST_TIMERS, Place, Reply
-from delay_plugin.ops.results import Fate, Histogram, Listing, PartitionStats, Result, Stats, Tally, add_up
+from delay_plugin.ops.results import Fate, Histogram, Listing, PartitionStats, Result, Skews, Stats, Tally, add_up
 from delay_plugin.ops.selection import Selection
 from delay_plugin.settings import Cluster
 
@@ -82,6 +85,21 @@ class Operator:
             self._exchange.post(kind, value)
         # Workers read the control topic in order, so one that answers this has applied what came before.
         return Result(missing=self._ask(messages.Ping()).missing)
+
+    def clock_skews_ms(self) -> Skews:
+        """Against the broker's clock if the control topic stamps LogAppendTime, and otherwise this machine's."""
+        kind, before_ms = self._exchange.post(None, None).timestamp()
+        began_at, first_seen_s = time.monotonic(), dict[int, float]()
+
+        def watch(gathered: Gathered) -> None:
+            for number in gathered.done:
+                first_seen_s.setdefault(number, time.monotonic() - began_at)
+
+        skews: dict[str, int] = {}
+        for number, reply in self._ask(messages.Ping(), watch).done.items():
+            ahead_ms = reply.answer.clock_ms - before_ms
+            skews.setdefault(reply.worker, ahead_ms - max(0, min(ahead_ms, round(first_seen_s[number] * 1000))))
+        return Skews("the broker" if kind == TIMESTAMP_LOG_APPEND_TIME else "this machine", skews)
 
     def count(self, selection: Selection, watch: Watcher | None = None) -> Tally:
         """What `purge` would remove."""

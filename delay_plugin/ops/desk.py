@@ -13,6 +13,7 @@ import structlog
 import zstandard
 from confluent_kafka import KafkaException, Message, Producer
 
+from delay_plugin import clock
 from delay_plugin.core.batch import Batch
 from delay_plugin.errors import InvariantError
 from delay_plugin.kafka import clients
@@ -132,8 +133,9 @@ class Desk(Listener):
     def _advance(self, task: _Task, stop_at: float) -> bool:
         """Returns whether the task has more to do."""
         try:
-            for task.pause in task.steps:
-                if task.pause or time.monotonic() >= stop_at:
+            for pause in task.steps:
+                task.pause = pause
+                if pause or time.monotonic() >= stop_at:
                     return True
         except (zstandard.ZstdError, msgspec.DecodeError) as error:
             raise InvariantError(f"a stored page is damaged: {error}") from error
@@ -160,7 +162,7 @@ class Desk(Listener):
 def _steps(job: Job, question: messages.Question) -> Steps:
     match question:
         case messages.Ping():
-            pass
+            job.answer.clock_ms = clock.now_ms()
         case messages.AskStats():
             yield from census.stats(job)
         case messages.AskHistogram():

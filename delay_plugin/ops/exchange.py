@@ -46,8 +46,8 @@ class Exchange:
     def _producer(self) -> Producer:
         return clients.producer(self._link.cluster, PRODUCER_TUNING | {"message.timeout.ms": int(REQUEST_S * 1000)})
 
-    def post(self, kind: bytes | None, value: bytes | None) -> int:
-        """Write a control record and return its offset."""
+    def post(self, kind: bytes | None, value: bytes | None) -> Message:
+        """Write a control record and return the broker's receipt."""
         reports: list[tuple[KafkaError | None, Message]] = []
         with explained(f"write to {self._topic}"):
             self._producer.produce(self._topic, value, kind, 0, on_delivery=lambda *report: reports.append(report))
@@ -56,7 +56,7 @@ class Exchange:
         error, message = reports[0]
         if error is not None:
             raise failure(error, f"write to {self._topic}")
-        return message.offset() or 0
+        return message
 
     def ask(self, question: Question, patience_s: float, watch: Watcher | None = None) -> Gathered:
         """Waits for as long as a partition is at work, and `patience_s` for one that is silent or held up."""
@@ -68,9 +68,9 @@ class Exchange:
             while heard_at and (now := time.monotonic()) < max(heard_at.values()) + patience_s:
                 if now >= asked_at + min(ASK_AGAIN_S, patience_s / 2):
                     request = Request(request_id, list(heard_at), question)
-                    asked_at, offset = now, self.post(REQUEST, msgspec.msgpack.encode(request))
+                    asked_at, receipt = now, self.post(REQUEST, msgspec.msgpack.encode(request))
                     if not reader.partitions:
-                        reader.add({0: offset})
+                        reader.add({0: receipt.offset() or 0})
                 for reply in self._replies(reader, request_id):
                     if reply.partition in heard_at:
                         _note(reply, gathered, heard_at)

@@ -1,7 +1,7 @@
 """A command's connection to a deployment, with Kafka's errors put in plain words."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
 from typing import Final
@@ -50,6 +50,13 @@ class Link:
         if found.code() == KafkaError.UNKNOWN_TOPIC_OR_PART:
             raise SetupError(f"There is no topic {name}. Check --name; the first worker creates the topics.")
         raise failure(found, f"look at topic {name}")
+
+    def absent(self, topics: Iterable[str]) -> list[str]:
+        """Those that surely do not exist."""
+        with explained("look at the topics"):
+            found = describe(self.admin, set(topics), REQUEST_S).items()
+        unknown = KafkaError.UNKNOWN_TOPIC_OR_PART
+        return [name for name, answer in found if isinstance(answer, KafkaError) and answer.code() == unknown]
 
     def partitions(self, topic: str) -> range:
         return range(len(self.topic(topic).partitions))

@@ -81,7 +81,7 @@ def _info(target: str, partition: int, timer: Timer) -> TimerInfo:
         offset=offset_of(sequence),
         value_bytes=None if value is None else len(value),
         headers=short_headers,
-        repeat=extra.repeat and _describe(extra.repeat),
+        repeat=_describe(extra.repeat) if extra.repeat else None,
         delivered=extra.delivered,
         is_cut=(short_key, short_id, short_headers) != (key, extra.id, headers),
         place=(at_ms, partition, sequence),

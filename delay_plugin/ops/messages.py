@@ -115,6 +115,7 @@ class Answer(msgspec.Struct, omit_defaults=True):
 
     targets: list[TargetStats] = []
     next_offset: int = 0
+    clock_ms: int = 0
     buckets: list[int] = []
     is_estimate: bool = False
     timers: list[TimerInfo] = []

@@ -56,6 +56,13 @@ class Tally(Result):
         return sum(self.by_target.values())
 
 
+class Skews(msgspec.Struct):
+    # Whose clock the workers' are compared with.
+    reference: str
+    # How far each is ahead, at the least. The time that a reply takes could hide more.
+    by_worker: dict[str, int]
+
+
 def add_up(parts: Iterable[TargetStats]) -> list[TargetStats]:
     totals: dict[str, TargetStats] = {}
     for part in parts:
@@ -67,3 +74,11 @@ def add_up(parts: Iterable[TargetStats]) -> list[TargetStats]:
         total.reasons = sorted({*total.reasons, *part.reasons})
         total.detail = total.detail or part.detail
     return [totals[name] for name in sorted(totals)]
+
+
+def by_cause(missing: dict[int, str]) -> list[str]:
+    """Such as "partitions 0, 3: no worker is running"."""
+    numbers: dict[str, list[str]] = {}
+    for number, cause in sorted(missing.items()):
+        numbers.setdefault(cause, []).append(str(number))
+    return [f"partition{'s' * (len(found) > 1)} {', '.join(found)}: {cause}" for cause, found in numbers.items()]

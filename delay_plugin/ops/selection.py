@@ -38,7 +38,7 @@ class Selection(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_
     def has_timer(self, timer: Timer) -> bool:
         """Leaves the target to the caller, who knows it for a whole page."""
         extra = timer[EXTRA]
-        return self.has(timer[KEY], extra and extra.id, timer[OWN_HEADERS], due_ms(timer), timer[SENT_MS])
+        return self.has(timer[KEY], extra.id if extra else None, timer[OWN_HEADERS], due_ms(timer), timer[SENT_MS])
 
     def has(
         self, key: bytes | None, timer_id: bytes | None, headers: list[Header] | None, at_ms: int, sent_ms: int
