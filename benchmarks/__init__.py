@@ -1,0 +1,1 @@
+"""Benchmarks. From a checkout: `python -m benchmarks --help`."""

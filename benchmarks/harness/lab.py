@@ -1,0 +1,62 @@
+"""The broker that a run's benchmarks share, and what the command line asked of them."""
+
+import re
+import time
+from contextlib import ExitStack
+from functools import cached_property
+from pathlib import Path
+from typing import Final
+
+from delay_plugin import clock
+from delay_plugin.dev.kafka import LocalKafka
+from delay_plugin.testing.broker import Broker
+
+PARTITIONS: Final = 4
+PATIENCE_S: Final = 600
+
+_JVM: Final = ("-Xms1g", "-Xmx2g")
+_SETTINGS: Final = {
+    # Input that has been read is deleted, and these make its files go soon.
+    "log.segment.bytes": 256 << 20,
+    "log.retention.check.interval.ms": 5000,
+    "log.initial.task.delay.ms": 0,
+    "log.segment.delete.delay.ms": 1000,
+    # Kafka's own default, where the broker for tests has an eighth of it.
+    "log.cleaner.dedupe.buffer.size": 128 << 20,
+}
+
+
+class BenchmarkError(Exception):
+    """A run whose figures would mean nothing."""
+
+
+def require(holds: object, otherwise: str) -> None:
+    if not holds:
+        raise BenchmarkError(otherwise)
+
+
+def sleep_until(instant_ms: int) -> None:
+    time.sleep(max(0, instant_ms - clock.now_ms()) / 1000)
+
+
+class Lab:
+    count: int
+    seconds: float
+
+    def __init__(self, folder: Path, only: re.Pattern[str]) -> None:
+        self.folder, self._only = folder, only
+        self._stack = ExitStack()
+
+    @cached_property
+    def kafka(self) -> LocalKafka:
+        return self._stack.enter_context(LocalKafka(self.folder, settings=_SETTINGS, java_options=_JVM))
+
+    @cached_property
+    def broker(self) -> Broker:
+        return Broker(self.kafka.address)
+
+    def wants(self, label: str) -> bool:
+        return self._only.search(label) is not None
+
+    def close(self) -> None:
+        self._stack.close()

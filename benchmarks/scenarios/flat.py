@@ -1,0 +1,66 @@
+"""Whether memory, lateness and idle CPU depend on how many timers wait, or on how many have been delivered."""
+
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Final
+
+from benchmarks.harness.disk import folder_bytes
+from benchmarks.harness.lab import Lab, require
+from benchmarks.harness.probes import watch
+from benchmarks.harness.rig import Rig
+from benchmarks.harness.table import Row
+from benchmarks.harness.timers import WAITING, Shape
+from benchmarks.harness.wave import rehearse, wave
+
+_SMALL_BYTES: Final = 16
+_LARGEST_BURST: Final = 5_000_000
+
+
+def run(lab: Lab) -> Iterator[Row]:
+    if lab.wants("waiting"):
+        yield from _waiting(lab)
+    if lab.wants("burst"):
+        yield from _bursts(lab, min(lab.count, _LARGEST_BURST))
+
+
+def _waiting(lab: Lab) -> Iterator[Row]:
+    with Rig(lab) as rig:
+        # Otherwise the empty store would be measured on a cold broker, and flatter the full one.
+        wave(rig, Shape(), min(lab.count, 100_000), load_ms=2000)
+        watch(rig, lab.seconds)
+    with Rig(lab) as rig:
+        yield _at_rest(rig, "empty", lab.seconds)
+        began_at = time.monotonic()
+        rig.stock(replace(WAITING, value_bytes=_SMALL_BYTES), lab.count)
+        per_s = lab.count / (time.monotonic() - began_at)
+        yield _at_rest(rig, f"{lab.count:,} waiting, loaded at {per_s:,.0f}/s", lab.seconds)
+        require(not any(end.offset for end in rig.ends(rig.targets)), "a timer arrived early")
+
+
+def _bursts(lab: Lab, count: int) -> Iterator[Row]:
+    shape = Shape(value_bytes=_SMALL_BYTES)
+    with Rig(lab) as rig:
+        yield _at_rest(rig, "before any delivery", lab.seconds)
+        load_ms = rehearse(rig, shape, count)
+        waves = [wave(rig, shape, count, load_ms) for _ in range(2)]
+        yield _at_rest(rig, f"after {2 * count:,} deliveries", lab.seconds)
+        for each in waves:
+            yield {
+                "Burst": f"{count:,} due in one millisecond",
+                "Drained in, s": each.delivery.wall_s,
+                "Records/s": each.delivery.per_s,
+                "Peak memory, MB": rig.meter.peak_mb(each.due_ms, each.done_ms),
+            }
+
+
+def _at_rest(rig: Rig, label: str, seconds: float) -> Row:
+    probes = watch(rig, seconds)
+    return {
+        "State": label,
+        "p50 lateness, ms": probes.lateness_ms(50),
+        "p99 lateness, ms": probes.lateness_ms(99),
+        "Idle CPU, %": rig.meter.cpu_percent(seconds / 2),
+        "Peak memory so far, MB": rig.meter.peak_mb(),
+        "State folder, MB": folder_bytes(rig.folder / "a") / 1e6,
+    }
