@@ -16,9 +16,10 @@ from delay_plugin.core.target import Health, Target
 from delay_plugin.protocol.durations import format_duration
 from delay_plugin.protocol.instants import format_instant
 from delay_plugin.protocol.refusal import Code, Refusal
-from delay_plugin.protocol.request import Action
+from delay_plugin.protocol.request import Action, parse
 from delay_plugin.settings import Settings
 from delay_plugin.wheel.page import pack
+from delay_plugin.wheel.rows import IDENTITY
 from delay_plugin.wheel.timer import KEY, NEVER, SENT_MS, VALUE, Timer, sent_headers
 
 Named = list[tuple[Action, bytes, Timer]]
@@ -44,13 +45,17 @@ class Admission:
         ids = self._book.ids
         rows = ids.look_up(identity for identity, _, _ in forward.entries)
         for identity, sent_ms, is_cancel in forward.entries:
-            if (row := rows[identity]) is None or ids.locate(row) is None:
+            if (row := rows[identity]) is None or not identity.startswith(IDENTITY):
                 continue
             # Only older timers. Of two replaces in one millisecond, the one in the higher partition counts as newer.
-            if (WAITING.unpack_from(row)[2], self._batch.partition) < (sent_ms, NEVER if is_cancel else forward.origin):
+            newest = sent_ms, NEVER if is_cancel else forward.origin
+            if ids.locate(row) and (WAITING.unpack_from(row)[2], self._batch.partition) < newest:
                 self._batch.outcomes[self._kill(row) or "", "cancelled" if is_cancel else "replaced"] += 1
                 self._batch.strays += 1
                 ids.endings[identity] = Ending.CANCELLED.row(sent_ms)
+            elif not is_cancel and self._was_superseded(row, sent_ms):
+                # The later record found the old timer here, so it was not forwarded. The replacement must go too.
+                self._unmatched.append((identity, sent_ms, True))
 
     def admit(self, chunks: Iterable[Chunk], now_ms: int) -> None:
         plain: defaultdict[str, list[Timer]] = defaultdict(list)
@@ -68,6 +73,8 @@ class Admission:
                 timers += self._resolve(target, named[target])
             if timers:
                 self._book.queue_for(target).file(timers, now_ms)
+
+    def forward_unmatched(self) -> None:
         if self._layout.partitions > 1:
             length = max(1, min(4096, (self._layout.control_max_bytes - OVERHEAD_BYTES) // (LONGEST_IDENTITY + 16)))
             for start in range(0, len(self._unmatched), length):
@@ -148,6 +155,16 @@ class Admission:
         for outcome, count in (("scheduled", scheduled), ("cancelled", cancelled), ("replaced", replaced)):
             batch.outcomes[target, outcome] += count
         return list(fresh.values())
+
+    def _was_superseded(self, row: bytes, sent_ms: int) -> bool:
+        """Whether a row tells of a cancel or replace that was sent after `sent_ms`."""
+        if found := self._book.ids.locate(row):
+            timer = self._book.shelf.timers(found[1])[found[2]]
+            if timer[SENT_MS] <= sent_ms:
+                return False
+            return parse(sent_headers(timer), timer[KEY], timer[SENT_MS])[0].action is Action.REPLACE
+        ending = self._book.ids.ending(row, sent_ms)
+        return ending is not None and ending[0] is Ending.CANCELLED and ending[1] > sent_ms
 
     def _kill(self, row: bytes) -> str | None:
         """Remove the stored timer that a row points to. Returns its target, if it was waiting."""

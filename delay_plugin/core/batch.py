@@ -28,6 +28,8 @@ class Batch:
     outcomes: Counter[tuple[str, str]] = field(default_factory=Counter)
     # How many timers a cancel or replace from another partition removed.
     strays: int = 0
+    # By target and sequence: the timers that were held back because the broker had refused them.
+    set_aside: list[tuple[str, int]] = field(default_factory=list)
 
     def refuse(self, target: str, timer: Timer, refusal: Refusal) -> None:
         self.letters.append(dead_letter(timer, refusal, self.source, self.letter_max_bytes))

@@ -24,8 +24,10 @@ _extra = itemgetter(EXTRA)
 class Firing:
     """Lives for one take from one queue."""
 
-    def __init__(self, queue: Queue, ids: Ids, batch: Batch, now_ms: int) -> None:
+    def __init__(self, queue: Queue, ids: Ids, batch: Batch, now_ms: int, until_ms: int, ids_until_ms: int) -> None:
+        """`until_ms` and `ids_until_ms` are the limits that the take had."""
         self._queue, self._ids, self._batch, self._now_ms = queue, ids, batch, now_ms
+        self._until_ms, self._ids_until_ms = until_ms, ids_until_ms
         self._name = queue.target.encode()
         self._delivered_row = Ending.DELIVERED.row(now_ms)
         self._again: list[Timer] = []
@@ -45,7 +47,7 @@ class Firing:
         return len(timers)
 
     def drop(self, timers: list[Timer], refusal: Refusal) -> None:
-        for timer in timers:
+        for timer in self._catch_up(timers):
             self._refuse(timer, refusal)
         self._file_again()
 
@@ -56,11 +58,11 @@ class Firing:
             extra = timer[EXTRA]
             if extra is not None and extra.repeat is not None:
                 occurrence_ms = due_ms(timer) - extra.shift_ms
-                latest_ms = extra.repeat.latest(occurrence_ms, self._now_ms - extra.shift_ms)
+                latest_ms = extra.repeat.latest(occurrence_ms, self._until_ms - extra.shift_ms)
                 if latest_ms != occurrence_ms:
                     timer, moved = refiled(timer, latest_ms + extra.shift_ms, replace(extra, was_due_ms=None)), True
-                    # Timers that are due before its new time may still be in the queue, and must go first.
-                    if timer[:2] > timers[-1][:2]:
+                    # Before its new time, there may be timers that are still in the queue, or a cancel not yet read.
+                    if timer[:2] > timers[-1][:2] or timer[DUE_MS] > self._ids_until_ms:
                         self._again.append(timer)
                         continue
             kept.append(timer)
@@ -79,8 +81,9 @@ class Firing:
 
     def _fits(self, timer: Timer, gate: Gate, target: Target, retry_for_ms: int) -> bool:
         refusal = misfit(timer, self._queue.target, target, self._batch.id_prefix)
-        if gate.culprit and gate.culprit[:2] == (self._batch.partition, timer[SEQUENCE]):
-            refusal, gate.culprit = refusal or gate.culprit[2], None
+        if refused := gate.culprits.get((self._batch.partition, timer[SEQUENCE])):
+            refusal = refusal or refused
+            self._batch.set_aside.append((self._queue.target, timer[SEQUENCE]))
         if refusal is None:
             return True
         late_ms = self._now_ms - due_ms(timer)

@@ -4,7 +4,7 @@ A closed gate costs nothing: the target's timers stay where they are, in their o
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import lru_cache
 from math import ceil
@@ -75,8 +75,8 @@ class Gate:
     # After the broker refused a record: how many may go in a transaction. It narrows until the record is found.
     caution: int | None = None
     sent: int = 0
-    # The record that was found, by partition and sequence.
-    culprit: tuple[int, int, Refusal] | None = None
+    # The records that were found, by partition and sequence. Each stays until a transaction has set it aside.
+    culprits: dict[tuple[int, int], Refusal] = field(default_factory=dict)
     denied: tuple[Refusal, int] | None = None
 
 
@@ -150,10 +150,15 @@ class Gates:
             self._gates = {name: gate for name, gate in self._gates.items() if gate.rate or gate.failures}
 
     def committed(self, batches: list[Batch]) -> None:
+        for batch in batches:
+            for name, sequence in batch.set_aside:
+                self.gate(name).culprits.pop((batch.partition, sequence), None)
         for name in _deliveries(batches):
             gate = self.gate(name)
             gate.failures, gate.sent, gate.denied = 0, 0, None
             gate.caution = gate.caution * 2 if gate.caution and gate.caution < 2**16 else None
+            if gate.caution is None:
+                gate.culprits.clear()
 
     def aborted(self, batches: list[Batch], failures: Iterable[Failure], now_ms: int) -> None:
         sent = _deliveries(batches)
@@ -182,7 +187,7 @@ class Gates:
             count = sum(len(timers) for _, timers in sent)
             gate.caution = max(1, count // 8)
             if count == 1:
-                gate.culprit = sent[0][0], sent[0][1][0][SEQUENCE], failure.refusal
+                gate.culprits[sent[0][0], sent[0][1][0][SEQUENCE]] = failure.refusal
             return
         # Each try at a target that does not answer holds up the others for seconds, so tries are far apart.
         gate.closed_until_ms = now_ms + min(

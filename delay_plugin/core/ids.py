@@ -32,7 +32,7 @@ SWEEP_ROWS: Final = 2000
 # A waiting row is this, then the page's spot: position in the page, bytes of value, append time.
 WAITING: Final = struct.Struct(">HIQ")
 ENDED: Final = struct.Struct(">BQ")
-_ENDINGS_KEY: Final = struct.Struct(">cQQ")
+ENDINGS_KEY: Final = struct.Struct(">cQQ")
 endings_decoder: Final = msgspec.msgpack.Decoder(Changes)
 
 
@@ -97,7 +97,7 @@ class Ids:
         return (Ending(ending), at_ms) if input_ms < at_ms + self.window_ms else None
 
     def next_expiry_ms(self) -> int:
-        return _ENDINGS_KEY.unpack(self._oldest)[1] + self.window_ms if self._oldest else NEVER
+        return ENDINGS_KEY.unpack(self._oldest)[1] + self.window_ms if self._oldest else NEVER
 
     def expire(self, input_ms: int, most: int) -> Changes:
         """Drop endings whose window is over, for about `most` identities. Returns the index rows to delete."""
@@ -127,11 +127,9 @@ class Ids:
         """The changelog records for this batch's endings."""
         changes: Changes = dict.fromkeys(self._expired)
         for run in self._runs_of_endings():
-            latest_ms = max((ENDED.unpack(row)[1] for row in set(run.values()) if row), default=now_ms)
-            # A forgotten identity must outlast every earlier ending of it, which it overrides.
-            if None in run.values():
-                latest_ms = max(latest_ms, now_ms)
-            key = _ENDINGS_KEY.pack(ENDINGS, latest_ms, self._shelf.take_number())
+            # It must outlast every earlier ending that it overrides, even if it tells of a cancel sent long ago.
+            latest_ms = max([now_ms, *(ENDED.unpack(row)[1] for row in set(run.values()) if row)])
+            key = ENDINGS_KEY.pack(ENDINGS, latest_ms, self._shelf.take_number())
             changes[key] = self._shelf.codec.compress(pack(run))
             self._oldest = min(key, self._oldest or key)
         self.endings, self._expired, self._pages = {}, [], {}

@@ -2,15 +2,18 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Final
 from zlib import crc32
 
 import msgspec
 
 from delay_plugin.core.checkpoint import Checkpoint, unpack
-from delay_plugin.core.ids import endings_decoder, waiting_rows
+from delay_plugin.core.ids import ENDINGS_KEY, endings_decoder, waiting_rows
 from delay_plugin.errors import invariant
-from delay_plugin.wheel.page import Codec, Marks, Spot
+from delay_plugin.wheel.page import SPOT_BYTES, Codec, Marks, Spot
 from delay_plugin.wheel.rows import BOOKMARK, CHECKPOINT, ENDINGS, MARKS, PAGE, QUEUE, THIN, WHEEL, Changes, Rows
+
+_KEY_BYTES: Final = {CHECKPOINT: 1, ENDINGS: ENDINGS_KEY.size, MARKS: 1 + SPOT_BYTES, PAGE: 1 + SPOT_BYTES, QUEUE: 5}
 
 
 class Bookmark(msgspec.Struct, array_like=True):
@@ -60,7 +63,6 @@ class Mirror:
         before = self.rows.get_many([WHEEL + key[1:] if key[:1] == PAGE else key for key in keys])
         for key, old in zip(keys, before, strict=True):
             kind, value = key[:1], records[key]
-            invariant(kind in (PAGE, MARKS, QUEUE, ENDINGS), "a changelog record is not ours", key=key[:40])
             added = (value is not None) - (old is not None)
             bookmark.key_count += added
             bookmark.key_sum += added * crc32(key)
@@ -82,6 +84,8 @@ class Mirror:
         records = dict(log)
         if checkpoint := records.get(CHECKPOINT):
             Checkpoint.from_bytes(checkpoint)  # Refuses a later format before any of it is applied.
+        for key in records:
+            invariant(_KEY_BYTES.get(key[:1]) == len(key), "a changelog record is not ours", key=key[:40])
         codec = Codec()
         index_rows: Changes = {}
         # Pages and endings are written once, so those that have a value here are still in the order of the log.

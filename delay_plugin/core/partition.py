@@ -97,7 +97,7 @@ class Partition:
         if self.edits or self.forwards.ready(self.confirmed_ms()):
             return now_ms
         due_ms = min(book.due_alarms.next_ms(), NEVER - tick_ms)
-        upkeep_ms = self._upkeep.wake_ms(book, self._input_ms())
+        upkeep_ms = self._upkeep.wake_ms(book, self._input_ms(), may_sweep=self._may_sweep())
         wake_ms = min(-(-due_ms // tick_ms) * tick_ms, self._admit_ms(now_ms, must_admit), upkeep_ms)
         for queue in book.due.values():
             passage = self.passage(queue, now_ms)
@@ -114,7 +114,8 @@ class Partition:
         checkpoint, cluster = book.checkpoint, self._settings.cluster
         id_prefix = f"{checkpoint.origin}:{self.number}:".encode().replace(b"%", b"%%")
         batch = Batch(self.number, f"{cluster.input_topic}:{self.number}", id_prefix, self.layout.dlq_max_bytes)
-        self._upkeep.sweep(book, now_ms, self._input_ms())
+        if self._may_sweep():
+            self._upkeep.sweep(book, now_ms, self._input_ms())
         forwards, chunks = self._take_in(batch, turn)
         edits = [self.edits.popleft() for _ in range(len(self.edits))]
         for edit in edits:
@@ -169,6 +170,10 @@ class Partition:
     def _input_ms(self) -> int:
         return max(self.confirmed_ms(), self.book.checkpoint.input_ms)
 
+    def _may_sweep(self) -> bool:
+        """The last owner ended dedup windows by its clock. Sweeping by an earlier time would leave their rows."""
+        return self.book.mirror.bookmark.needs_sweep and self.confirmed_ms() > 0
+
     def _admit_ms(self, now_ms: int, must_admit: bool) -> int:
         inbox = self.inbox
         if not inbox.chunks:
@@ -200,7 +205,7 @@ class Partition:
     def _take_in(self, batch: Batch, turn: Turn) -> tuple[int, list[Chunk]]:
         admission = Admission(self.book, batch, self._gates, self._settings, self.layout)
         forwards = self.forwards.ready(self.confirmed_ms())
-        for data in forwards if self.book.queues else ():
+        for data in forwards if self.book.queues or self.book.ids.next_expiry_ms() < NEVER else ():
             admission.apply_forward(msgspec.msgpack.decode(data, type=Forward))
         chunks: list[Chunk] = []
         if self._admit_ms(turn.now_ms, turn.must_admit) <= turn.now_ms:
@@ -210,6 +215,7 @@ class Partition:
             checkpoint = self.book.checkpoint
             checkpoint.next_offset, checkpoint.epoch = chunks[-1].next_offset, chunks[-1].epoch
             checkpoint.input_ms = max(chunk.sent_ms for chunk in chunks) or checkpoint.input_ms
+        admission.forward_unmatched()
         return len(forwards), chunks
 
     def _until_ms(self, queue: Queue, until_ms: int, unadmitted: list[Chunk] | None = None) -> int:
@@ -229,9 +235,9 @@ class Partition:
             if isinstance(passage, int):
                 timers = book.touch(queue).take(until_ms, ids_until_ms, passage, share, turn.room, now_ms)
                 gate, target = self._gates.gate(queue.target), self._gates.facts(queue.target) or Target()
-                firing = Firing(queue, book.ids, batch, now_ms)
+                firing = Firing(queue, book.ids, batch, now_ms, turn.until_ms, ids_until_ms)
                 self._gates.spend(queue.target, firing.deliver(timers, gate, target, self._settings.retry_for_ms))
             elif passage.refusal:
                 until_ms = min(until_ms, passage.give_up_ms)
                 timers = book.touch(queue).take(until_ms, ids_until_ms, NEVER, share // 4, turn.room, now_ms)
-                Firing(queue, book.ids, batch, now_ms).drop(timers, passage.refusal)
+                Firing(queue, book.ids, batch, now_ms, until_ms, ids_until_ms).drop(timers, passage.refusal)

@@ -29,19 +29,19 @@ class Upkeep:
     def commit_soon(self) -> None:
         self._commit_ms = 0
 
-    def wake_ms(self, book: Book, input_ms: int) -> int:
+    def wake_ms(self, book: Book, input_ms: int, *, may_sweep: bool) -> int:
         if book.ids.next_expiry_ms() <= input_ms:
             return 0
         times = [self._commit_ms, self._remind_ms, book.cascade_alarms.next_ms()]
         if self._thin_ms is not None:
             times.append(self._thin_ms)
-        if book.mirror.bookmark.needs_sweep:
+        if may_sweep:
             times.append(self._sweep_ms)
         return min(times)
 
     def sweep(self, book: Book, now_ms: int, input_ms: int) -> None:
         """Only while the book has no changes."""
-        if book.mirror.bookmark.needs_sweep and self._sweep_ms <= now_ms:
+        if self._sweep_ms <= now_ms:
             self._sweep_ms = now_ms + SWEEP_EVERY_MS
             if start := book.ids.sweep(self._sweep_from, input_ms):
                 self._sweep_from = start

@@ -22,6 +22,7 @@ LARGEST_BYTES: Final = 1 << 30
 T = TypeVar("T")
 
 _SPOT: Final = struct.Struct(">IBQQQHI?")
+SPOT_BYTES: Final = _SPOT.size
 pack: Final = msgspec.msgpack.Encoder().encode
 
 

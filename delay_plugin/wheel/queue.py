@@ -69,6 +69,8 @@ class Queue:
         self.number, self.state, self.target = number, state, state.target
         # Set while the next timer has an id and is due after this limit.
         self.stopped_at_ms: int | None = None
+        # A page that was closed for lack of memory is named after a timer that has gone. No timer is due before this.
+        self._floor_ms = 0
         self._shelf = shelf
         self._open: dict[Spot, OpenPage] = {}
         self._levels: dict[int, Level] = {}
@@ -80,7 +82,7 @@ class Queue:
     def next_due_ms(self) -> int:
         """No timer is due before this. The one that would be due then may have been cancelled."""
         opened = [page.timers[page.position][DUE_MS] for page in self._open.values()]
-        return min(opened + [head.first_ms for head in self._heads()], default=NEVER)
+        return max(self._floor_ms, min(opened + [head.first_ms for head in self._heads()], default=NEVER))
 
     def next_cascade_ms(self) -> int:
         return min((levels.cascade_ms(h.level, h.first_ms) for h in self._heads() if h.level), default=NEVER)
@@ -92,6 +94,7 @@ class Queue:
         # Input comes in sequence, and two stable sorts on integers take half the time of one that compares tuples.
         timers.sort(key=_sequence)
         timers.sort(key=_due)
+        self._floor_ms = min(self._floor_ms, timers[0][DUE_MS])
         if len(timers) < FEWEST_TO_CUT and timers[0][DUE_MS] > now_ms + 2 * levels.LOOSE_LEAD_MS:
             self._add_pages(timers, loose=True)
         else:
@@ -204,7 +207,8 @@ class Queue:
         # These fell due before their cascade, as after downtime. Left open, they could hold memory for years.
         elif coarse := [spot for spot in self._open if spot.level > 1]:
             self.rewrite(coarse, now_ms)
-        if self._shelf.open_weight > room:
+        if self._shelf.open_weight > room and self._open:
+            self._floor_ms = self.next_due_ms()
             for spot in list(self._open):
                 self._close(spot)
                 self._levels[spot.level].add(spot)
