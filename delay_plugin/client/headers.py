@@ -128,8 +128,8 @@ class HeaderBuilder:
         if plan.target in self._own_topics or plan.target.startswith("__"):
             raise Refusal(Code.TARGET_NOT_ALLOWED, f"{plan.target} is an internal topic; deliver to one of your own")
         check_horizon(due_ms + plan.jitter_ms, now_ms, self._max_delay_ms)
-        # Whether a repeat is valid depends on when it starts.
-        if plan.repeat is None:
+        # Whether a repeat is valid can depend on when it starts, so one with a start or an end is always parsed.
+        if plan.repeat is None or (after is None and at is None and plan.repeat.end_ms is None):
             size_bytes = sum(2 * len(value or b"") + 200 for _, value in constants)
             self._passed.keep(shape, (constants, self._max_delay_ms - plan.jitter_ms), size_bytes)
         return built
