@@ -10,6 +10,7 @@ import time
 import weakref
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future, wait
+from contextlib import suppress
 from types import MappingProxyType
 from typing import Any, TypeVar
 
@@ -52,6 +53,7 @@ class Admin(AdminClient):
         self.connection = Connection(config)
         config = {**config, "error_cb": self.connection.note}
         super().__init__(config)
+        self._unanswered = False
         threading.Thread(target=_poll_while_used, args=(weakref.ref(self),), name="admin-poll", daemon=True).start()
 
     def result(self, future: "Future[T]") -> T:
@@ -64,9 +66,19 @@ class Admin(AdminClient):
         error = future.exception()
         # Negative codes are librdkafka's own; the others are a broker's answer.
         if isinstance(error, KafkaException) and error.args[0].code() < 0:
+            self._unanswered = True
             raise KafkaException(self.connection.explain(error.args[0]))
         self.connection.answered = True
         return future.result()
+
+    def serve(self) -> None:
+        self.poll(0)
+        # Every request goes to the one broker that the last metadata named. If that broker is gone, librdkafka
+        # keeps waiting for it until its next routine refresh, minutes later. New metadata names another.
+        if self._unanswered:
+            with suppress(KafkaException):
+                self.list_topics(timeout=1)
+                self._unanswered = False
 
 
 def producer(cluster: Cluster, tuning: Mapping[str, Any] = _NOTHING, fixed: Mapping[str, Any] = _NOTHING) -> Producer:
@@ -79,7 +91,8 @@ def consumer(cluster: Cluster, tuning: Mapping[str, Any] = _NOTHING, fixed: Mapp
 
 
 def admin(cluster: Cluster, tuning: Mapping[str, Any] = _NOTHING) -> Admin:
-    return _make(Admin, Kind.ADMIN, cluster, tuning, _NOTHING)
+    # A broker that hangs keeps its connections open. Until this timeout the client would ask no other.
+    return _make(Admin, Kind.ADMIN, cluster, {"socket.timeout.ms": 10_000, **tuning}, _NOTHING)
 
 
 def check_connection(cluster: Cluster, timeout_s: float = 10) -> Admin:
@@ -120,7 +133,7 @@ def _make(
 def _poll_while_used(reference: "weakref.ref[Admin]") -> None:
     while (client := reference()) is not None:
         try:
-            client.poll(0)
+            client.serve()
         except RuntimeError:  # Its owner closed it.
             return
         del client

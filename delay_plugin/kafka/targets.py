@@ -61,7 +61,7 @@ class _Watched:
 class TargetWatch(threading.Thread):
     def __init__(self, settings: Settings) -> None:
         super().__init__(name="target-watch", daemon=True)
-        self._admin = clients.admin(settings.cluster)
+        self._admin = clients.admin(settings.cluster, {"socket.timeout.ms": round(TIMEOUT_S * 1000)})
         self._creator = TargetCreator(settings, self._admin)
         self._learn_at = 0.0
         self._wake = threading.Event()

@@ -96,6 +96,9 @@ def refuse_java_setting(key: str) -> None:
 def check_user_settings(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
     """The settings under their canonical names. Of a repeated one the last counts."""
     settings = {canonical(key): value for key, value in pairs}
+    if "sasl.mechanism" in settings:
+        # librdkafka ignores case in its other keywords.
+        settings["sasl.mechanism"] = settings["sasl.mechanism"].upper()
     for key, value in settings.items():
         refuse_java_setting(key)
         if key in _RESERVED:
