@@ -53,9 +53,8 @@ class Admission:
                 self._batch.outcomes[self._kill(row) or "", "cancelled" if is_cancel else "replaced"] += 1
                 self._batch.strays += 1
                 ids.endings[identity] = Ending.CANCELLED.row(sent_ms)
-            elif not is_cancel and self._was_superseded(row, sent_ms):
-                # The later record found the old timer here, so it was not forwarded. The replacement must go too.
-                self._unmatched.append((identity, sent_ms, True))
+            elif not is_cancel:
+                self._answer_stray_replace(identity, row, sent_ms)
 
     def admit(self, chunks: Iterable[Chunk], now_ms: int) -> None:
         plain: defaultdict[str, list[Timer]] = defaultdict(list)
@@ -156,15 +155,16 @@ class Admission:
             batch.outcomes[target, outcome] += count
         return list(fresh.values())
 
-    def _was_superseded(self, row: bytes, sent_ms: int) -> bool:
-        """Whether a row tells of a cancel or replace that was sent after `sent_ms`."""
+    def _answer_stray_replace(self, identity: bytes, row: bytes, sent_ms: int) -> None:
+        """A later cancel or replace that found the old timer here was not forwarded. Now it must be."""
         if found := self._book.ids.locate(row):
-            timer = self._book.shelf.timers(found[1])[found[2]]
-            if timer[SENT_MS] <= sent_ms:
-                return False
-            return parse(sent_headers(timer), timer[KEY], timer[SENT_MS])[0].action is Action.REPLACE
-        ending = self._book.ids.ending(row, sent_ms)
-        return ending is not None and ending[0] is Ending.CANCELLED and ending[1] > sent_ms
+            if (later_ms := WAITING.unpack_from(row)[2]) > sent_ms:
+                timer = self._book.shelf.timers(found[1])[found[2]]
+                if parse(sent_headers(timer), timer[KEY], later_ms)[0].action is Action.REPLACE:
+                    self._unmatched.append((identity, later_ms, False))
+        elif (ending := self._book.ids.ending(row, sent_ms)) and ending[0] is Ending.CANCELLED and ending[1] > sent_ms:
+            # A millisecond less spares the new timer, if it was a replace in a third partition that ended this one.
+            self._unmatched.append((identity, ending[1] - 1, True))
 
     def _kill(self, row: bytes) -> str | None:
         """Remove the stored timer that a row points to. Returns its target, if it was waiting."""

@@ -9,11 +9,13 @@ from delay_plugin.core.checkpoint import Checkpoint, unpack
 from delay_plugin.core.ids import Ids, waiting_rows
 from delay_plugin.core.layout import Layout
 from delay_plugin.core.mirror import Mirror, Staged
+from delay_plugin.errors import invariant
 from delay_plugin.wheel.alarms import Alarms
 from delay_plugin.wheel.page import PAGE_BYTES
 from delay_plugin.wheel.queue import Queue, QueueState
 from delay_plugin.wheel.rows import CHECKPOINT, QUEUE, Changes, after, scan
 from delay_plugin.wheel.shelf import Shelf
+from delay_plugin.wheel.timer import NEVER
 
 
 def largest_page_bytes(layout: Layout) -> int:
@@ -60,7 +62,9 @@ class Book:
 
     def reschedule(self, queue: Queue) -> None:
         self.due.pop(queue.number, None)
-        self.due_alarms.set(queue.number, queue.next_due_ms())
+        due_ms, waiting = queue.next_due_ms(), queue.state.waiting
+        invariant((due_ms == NEVER) == (waiting == 0), "a queue's count belies its pages", waiting=waiting)
+        self.due_alarms.set(queue.number, due_ms)
         self.cascade_alarms.set(queue.number, queue.next_cascade_ms())
 
     def reschedule_touched(self) -> None:

@@ -19,6 +19,7 @@ from typing import Final
 
 import msgspec
 
+from delay_plugin.errors import invariant
 from delay_plugin.wheel import levels
 from delay_plugin.wheel.level import Level
 from delay_plugin.wheel.page import TIMER_WEIGHT, Spot, by_size
@@ -214,9 +215,10 @@ class Queue:
                 self._levels[spot.level].add(spot)
 
     def _open_page(self, spot: Spot) -> None:
-        position = self.state.taken.get(spot.number, 0)
+        position, dead = self.state.taken.get(spot.number, 0), self._shelf.marks(spot).dead
+        invariant(0 <= position < spot.length >= dead.bit_length(), "a page is shorter than was noted", spot=spot)
         self._levels[spot.level].discard(spot)
-        self._open[spot] = OpenPage(self._shelf.timers(spot), position, self._shelf.marks(spot).dead)
+        self._open[spot] = OpenPage(self._shelf.timers(spot), position, dead)
         self._shelf.open_weight += spot.weight
 
     def _close(self, spot: Spot) -> None:

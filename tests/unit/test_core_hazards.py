@@ -1,0 +1,197 @@
+"""The situations in which a scheduler of this design is most likely to break a promise."""
+
+import subprocess
+import sys
+from dataclasses import replace
+from itertools import product
+
+import pytest
+from core_rig import DAY, HOUR, SECOND, START_MS, Rig
+
+from delay_plugin.core import scheduler
+from delay_plugin.core.gates import Failure
+from delay_plugin.core.target import Health, Target
+from delay_plugin.protocol.refusal import Code, Refusal
+from delay_plugin.store.memory import MemoryRows
+from delay_plugin.wheel.rows import CHECKPOINT, IDENTITY, PAGE, after
+
+
+def copy_of_disk(rig):
+    rows, copy = rig.scheduler.partitions[0].book.mirror.rows, MemoryRows()
+    copy.write({key: rows.get(key) for key in rows.keys(b"", b"\xff", 10**6)})
+    return copy
+
+
+def test_the_wheel_and_the_core_import_neither_kafka_nor_rocksdb():
+    program = """
+import importlib, pkgutil, sys
+for name in ("delay_plugin.wheel", "delay_plugin.core"):
+    for module in pkgutil.iter_modules(importlib.import_module(name).__path__, name + "."):
+        importlib.import_module(module.name)
+print(*sys.modules)
+"""
+    loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout.split()
+    assert "delay_plugin.core.scheduler" in loaded
+    assert not {"confluent_kafka", "rocksdict"} & set(loaded)
+
+
+def test_new_timers_are_on_time_after_a_clock_that_was_a_day_ahead_is_put_right():
+    rig = Rig()
+    rig.send("an hour", ms=HOUR)
+    rig.send("two days", ms=2 * DAY)
+    assert rig.run(DAY) == ["an hour"]
+    rig.now_ms = START_MS
+    rig.send("new", ms=SECOND, id="x")
+    assert [rig.settle(), rig.run(749), rig.run(1)] == [[], [], ["new"]]
+    assert [rig.run(2 * DAY - SECOND - 1), rig.run(1)] == [[], ["two days"]]
+
+
+def test_timers_that_missed_their_cascade_still_go_in_order():
+    rig, delays_ms = Rig(), []
+    for step_ms in (7, 997, 60_013, 9_000_011, 3 * DAY + 1):
+        for n in range(300):
+            delays_ms.append(SECOND + n * step_ms)
+            rig.send(str(delays_ms[-1]), until=START_MS + delays_ms[-1])
+        rig.run()
+    assert rig.run(1000 * DAY) == [str(delay_ms) for delay_ms in sorted(delays_ms)]
+
+
+def test_a_disk_that_missed_a_rewrite_fires_nothing_from_the_old_page():
+    rig = Rig()
+    for n in range(9):
+        rig.send(str(n), ms=DAY, id=n)
+    rig.settle()
+    stale = copy_of_disk(rig)
+    old_pages = stale.keys(PAGE, after(PAGE), 9)
+    for n in range(6):
+        rig.send("", id=n, action="cancel")
+    rig.settle()
+    rig.run(HOUR)
+    rig.restart(stale)
+    assert not set(old_pages) & set(stale.keys(PAGE, after(PAGE), 9))
+    rig.send("", id=7, action="cancel")
+    assert rig.run(DAY) == ["6", "8"]
+
+
+def test_a_stale_disk_gives_up_the_ids_that_another_worker_forgot():
+    rig = Rig()
+    rig.send("", ms=0, id="x")
+    rig.run()
+    stale = copy_of_disk(rig)
+    rig.run(2 * HOUR)
+    rig.restart(stale)
+    rig.commit(rig.scheduler.decide(rig.now_ms))
+    rig.commit(rig.scheduler.decide(rig.now_ms + 50))
+    rig.run(SECOND)
+    assert stale.keys(IDENTITY, after(IDENTITY), 1) == []
+
+
+def test_a_resend_that_is_read_after_long_downtime_is_still_a_duplicate():
+    rig = Rig()
+    rig.send("first", ms=0, id="x")
+    assert rig.run() == ["first"]
+    rig.send("again", ms=0, id="x")
+    rig.restart()
+    rig.is_reading = False
+    rig.run(2 * HOUR)
+    rig.is_reading = True
+    assert (rig.run(), rig.codes()) == ([], ["duplicate"])
+
+
+def test_a_takeover_commits_the_checkpoints_offset_though_the_input_is_idle():
+    rig = Rig()
+    rig.send("", ms=DAY)
+    rig.settle()
+    rig.restart()
+    assert [batch.next_offset for batch in rig.decide()] == [1]
+
+
+def test_a_batch_that_is_redone_has_the_same_delivery_ids_and_jitter():
+    rig = Rig()
+    for n in range(20):
+        rig.send(str(n), ms=0, jitter="1s")
+    rig.now_ms += SECOND
+    (attempt,) = rig.decide()
+    rig.scheduler.aborted([attempt], rig.now_ms)
+    rig.restart()
+    assert len(rig.run(HOUR)) == 20
+    assert rig.delivered == attempt.deliveries[0].records()
+
+
+def test_a_recreated_input_is_read_from_its_start_with_new_delivery_ids():
+    rig = Rig()
+    rig.send("old", ms=SECOND)
+    rig.settle()
+    rig.layout, rig.input = replace(rig.layout, input_id="another"), [[]]
+    rig.restart()
+    rig.send("new", until=START_MS + SECOND)
+    assert rig.run(SECOND) == ["old", "new"]
+    assert len({dict(record.headers)["delayed-delivery-id"] for record in rig.delivered}) == 2
+
+
+def test_a_quiet_changelog_gets_one_more_commit_so_that_its_segment_rolls():
+    rig = Rig()
+    rig.send("", ms=0)
+    rig.run()
+    rig.now_ms += HOUR
+    batches = rig.decide()
+    assert [list(batch.changelog) for batch in batches] == [[CHECKPOINT]]
+    rig.commit(batches)
+    assert rig.scheduler.wake_ms(rig.now_ms) > rig.now_ms + HOUR
+
+
+def test_a_repeat_does_not_catch_up_past_a_cancel_that_is_unread():
+    rig = Rig()
+    rig.send("repeat", every="1s", id="x")
+    rig.send("plain", ms=10_500)
+    rig.settle()
+    rig.is_reading = False
+    rig.now_ms += 2 * SECOND
+    rig.send("", id="x", action="cancel")
+    assert "repeat" not in rig.run(8_500)
+
+
+def test_a_rejected_repeat_leaves_one_dead_letter_for_all_that_downtime_missed():
+    rig = Rig()
+    rig.send("", every="1s", id="x")
+    rig.settle()
+    rig.target = Target(Health.REJECTED, "No such topic.", since_ms=rig.now_ms)
+    assert (rig.run(30 * DAY), rig.codes()) == ([], ["target-rejected"])
+
+
+@pytest.mark.parametrize("partitions", list(product(range(3), repeat=3)), ids=str)
+@pytest.mark.parametrize(("last_action", "expected"), [("cancel", []), ("replace", ["3"])])
+def test_the_last_of_several_strays_wins_though_all_are_read_at_once(partitions, last_action, expected):
+    rig = Rig(partitions=3)
+    for n, (number, action) in enumerate(
+        zip((0, *partitions), ("schedule", "replace", "replace", last_action), strict=True)
+    ):
+        rig.now_ms += 1
+        rig.send(str(n), on=number, ms=HOUR, id="x", action=action)
+    rig.settle()
+    assert rig.run(SECOND) + rig.run(DAY) == expected
+
+
+def test_refused_records_in_two_partitions_do_not_block_their_target():
+    rig = Rig(partitions=2)
+    for number in range(2):
+        rig.send("poison", on=number, ms=0)
+        rig.send("sound", on=number, ms=0)
+    failure = Failure("out", Refusal(Code.TARGET_REJECTED, "No."), of_a_record=True)
+    for _ in range(15):
+        rig.now_ms += 50
+        batches = rig.decide()
+        if any(record.value == b"poison" for batch in batches for d in batch.deliveries for record in d.records()):
+            rig.scheduler.aborted(batches, rig.now_ms, [failure])
+        else:
+            rig.commit(batches)
+    assert [record.value for record in rig.delivered] == [b"sound", b"sound"]
+
+
+def test_a_page_that_was_closed_for_lack_of_memory_lets_the_worker_sleep(monkeypatch):
+    monkeypatch.setattr(scheduler, "OPEN_WEIGHT", 1)
+    rig = Rig()
+    rig.send("now", ms=0)
+    rig.send("soon", ms=100)
+    assert rig.run() == ["now"]
+    assert rig.scheduler.wake_ms(rig.now_ms) == START_MS + 100

@@ -1,0 +1,40 @@
+"""Both stores behave as a sorted dict."""
+
+from random import Random
+
+from delay_plugin.store.memory import MemoryRows
+from delay_plugin.store.rocks import Database
+
+
+def exercise(rows, rng):
+    expected = {}
+
+    def key():
+        return bytes(rng.choices([0, 1, 99, 254], k=rng.randint(1, 3)))
+
+    for _ in range(300):
+        changes = {key(): rng.choice([None, b"", b"small", rng.randbytes(5000)]) for _ in range(rng.randrange(6))}
+        rows.write(changes)
+        expected = {k: v for k, v in (expected | changes).items() if v is not None}
+        if rng.random() < 0.02:
+            rows.clear()
+            expected = {}
+        (start, stop), most = sorted([key(), key()]), rng.randint(1, 9)
+        assert rows.keys(start, stop, most) == sorted(k for k in expected if start <= k < stop)[:most]
+        assert [rows.get(start), *rows.get_many([stop, start])] == list(map(expected.get, (start, stop, start)))
+    return expected
+
+
+def test_rows_in_memory_are_a_sorted_dict():
+    assert exercise(MemoryRows(), Random(1))
+
+
+def test_each_partition_in_rocksdb_is_a_sorted_dict_of_its_own_and_outlives_a_restart(tmp_path):
+    database = Database(tmp_path)
+    expected = {number: exercise(database.rows(number), Random(number)) for number in (256, 0, 255)}
+    database.close()
+    database = Database(tmp_path)
+    for number, values in expected.items():
+        rows = database.rows(number)
+        assert {key: rows.get(key) for key in rows.keys(b"", b"\xff", 1000)} == values
+    database.close()
