@@ -3,7 +3,7 @@
 from collections.abc import Container, Mapping
 from typing import Final
 
-from confluent_kafka import KafkaError
+from confluent_kafka import KafkaError, KafkaException
 
 from delay_plugin.core.gates import Failure
 from delay_plugin.protocol.refusal import Code, Refusal
@@ -26,6 +26,18 @@ _TOPIC_ERRORS: Final = (
 )
 # What innocent records report when another has doomed their transaction.
 _PURGED: Final = (KafkaError._PURGE_QUEUE, KafkaError._PURGE_INFLIGHT)
+
+# When a fatal error reaches a producer with reports still to serve, the binding trips over its own exception.
+PRODUCER_FAILURES: Final = (KafkaException, SystemError)
+
+
+def error_of(failure: Exception) -> KafkaError:
+    """What one of `PRODUCER_FAILURES` stands for."""
+    cause: BaseException | None = failure
+    while cause is not None and not isinstance(cause, KafkaException):
+        cause = cause.__cause__
+    error: KafkaError = cause.args[0] if cause else KafkaError(KafkaError._FATAL, str(failure), fatal=True)
+    return error
 
 
 def failures_of(

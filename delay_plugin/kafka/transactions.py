@@ -18,7 +18,7 @@ from delay_plugin.core.layout import Layout
 from delay_plugin.core.outgoing import Record, Send
 from delay_plugin.errors import SetupError
 from delay_plugin.kafka import clients
-from delay_plugin.kafka.failures import GROUP_ERRORS, RECORD_ERRORS, failures_of
+from delay_plugin.kafka.failures import GROUP_ERRORS, PRODUCER_FAILURES, RECORD_ERRORS, error_of, failures_of
 from delay_plugin.kafka.group import Receipt
 from delay_plugin.protocol.names import Header
 from delay_plugin.settings import Cluster
@@ -87,7 +87,7 @@ class _ClockWentBack(Exception):
 
 
 def _discard(producer: Producer, timeout_s: float = 1) -> None:
-    with suppress(KafkaException):
+    with suppress(*PRODUCER_FAILURES):
         producer.purge(blocking=False)
         producer.flush(timeout_s)
 
@@ -110,8 +110,8 @@ class Transactions:
             if not self._is_ready:
                 self._producer.init_transactions(timeout_s)
                 self._is_ready = True
-        except KafkaException as failure:
-            error = failure.args[0]
+        except PRODUCER_FAILURES as failure:
+            error = error_of(failure)
             if error.code() in _CANNOT_TRANSACT:
                 raise SetupError(
                     f"Kafka refuses this worker's transactions: {error.str()}. "
@@ -141,12 +141,12 @@ class Transactions:
             self._send_offsets(batches, layout, proof)
             self._send_records(batches, layout, not_before_ms)
             self._flush()
-        except (KafkaException, _Stalled, _ClockWentBack) as failure:
+        except (*PRODUCER_FAILURES, _Stalled, _ClockWentBack) as failure:
             return self._abort(failure)
         try:
             self._end()
-        except KafkaException as failure:
-            error = failure.args[0]
+        except PRODUCER_FAILURES as failure:
+            error = error_of(failure)
             # Without a failed record to explain it, even an error that asks for an abort may follow a lost answer.
             if error.txn_requires_abort() and self._errors:
                 return self._abort(failure)
@@ -233,7 +233,7 @@ class Transactions:
         self._producer.commit_transaction(COMMIT_S)
 
     def _abort(self, cause: Exception) -> Outcome:
-        error: KafkaError | None = cause.args[0] if isinstance(cause, KafkaException) else None
+        error = error_of(cause) if isinstance(cause, PRODUCER_FAILURES) else None
         if isinstance(cause, _Stalled):
             # The reports of what is thrown away say which topics were stuck.
             _discard(self._producer, 0.2)
@@ -247,7 +247,7 @@ class Transactions:
         if is_routine or any(report.code() in RECORD_ERRORS for report in errors.values()):
             try:
                 self._producer.abort_transaction(STALL_S)
-            except KafkaException:
+            except PRODUCER_FAILURES:
                 self.reconnect()
         else:
             # A fenced producer shares its id with another worker, as when a state folder was copied.
