@@ -1,13 +1,17 @@
 """Scheduling, cancelling and retrying through a Faust app's own producer."""
 
 import asyncio
+import logging
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 from typing import Any, Unpack, cast
 
 import xxhash
+from aiokafka.errors import KafkaError, MessageSizeTooLargeError  # type: ignore[import-untyped]
+from faust.exceptions import ProducerSendError
 from faust.types import AppT, EventT, TopicT
 
 from delay_plugin.client.failures import SendError
@@ -31,6 +35,7 @@ GAVE_UP_AFTER = "retry-gave-up-after"
 REASON = "retry-reason"
 
 _INPUT_WAIT_S = 120
+_log = logging.getLogger("delay_plugin")
 
 
 class Delay:
@@ -127,7 +132,7 @@ class Delay:
             headers.append((REASON, reason[:1000].encode(errors="replace")))
         if attempt >= attempts:
             headers.append((GAVE_UP_AFTER, b"%d" % attempt))
-            await self._produce(self._topic(give_up_to).get_topic_name(), message.key, message.value, headers)
+            await _persist(partial(self._give_up, self._topic(give_up_to), message.key, message.value, headers))
             return False
 
         headers.append((ATTEMPT, b"%d" % (attempt + 1)))
@@ -142,8 +147,13 @@ class Delay:
         options = {"jitter": jitter, "partition": message.partition if target == message.topic else None}
         after = timedelta(milliseconds=wait_ms)
         built = self._builder.build(None, target, message.key, after, None, timer_id, headers, options)
-        await self._to_input(message.key, message.value, built)
+        await _persist(partial(self._to_input, message.key, message.value, built))
         return True
+
+    async def _give_up(self, topic: Any, key: bytes | None, value: bytes | None, headers: list[Header]) -> None:
+        if topic.internal:
+            await topic.maybe_declare()
+        await self._produce(topic.get_topic_name(), key, value, headers)
 
     async def _request(
         self,
@@ -192,6 +202,18 @@ class Delay:
     async def _produce(self, topic: str, key: bytes | None, value: bytes | None, headers: Any) -> None:
         producer = await self._app.maybe_start_producer()
         await producer.send_and_wait(topic, key, value, None, None, headers)
+
+
+async def _persist(send: Callable[[], Awaitable[None]]) -> None:
+    """Faust acknowledges an event even when its agent raises, so an error let through here would lose the event."""
+    while True:
+        try:
+            return await send()
+        except (KafkaError, ProducerSendError, SendError) as error:
+            if isinstance(error.__cause__ or error, MessageSizeTooLargeError):
+                raise
+            _log.warning("cannot pass on a failed event, and will try again: %r", error)
+            await asyncio.sleep(1)
 
 
 def _carried_over(headers: Any) -> list[Header]:

@@ -18,7 +18,9 @@ class Webhook(faust.Record):
 
 app = faust.App("webhooks", broker=os.environ.get("BROKER", "kafka://localhost:9092"))
 delay = Delay(app, name=os.environ.get("DELAY_PLUGIN_NAME", "delay")).run_engine(["webhooks"])
-webhooks = app.topic("webhooks", key_type=str, value_type=Webhook)
+# Faust creates internal topics.
+webhooks = app.topic("webhooks", key_type=str, value_type=Webhook, internal=True)
+failed = app.topic("webhooks-failed", internal=True)
 
 
 @app.agent(webhooks)
@@ -32,4 +34,4 @@ async def post(stream):
             except (aiohttp.ClientError, TimeoutError) as error:
                 # Only the type: the error's text has the URL, which may hold a token.
                 reason = type(error).__name__
-                await delay.retry(event, attempts=4, backoff="1s", give_up_to="webhooks-failed", reason=reason)
+                await delay.retry(event, attempts=4, backoff="1s", give_up_to=failed, reason=reason)

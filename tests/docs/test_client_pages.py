@@ -138,8 +138,8 @@ def test_a_failed_effect_leaves_its_delivery_unhandled(examples):
         assert database.execute("SELECT * FROM late_fees").fetchall() == [(b"account",)]
 
 
-def test_the_faust_app_checks_its_order(deployment, topics):
-    topics("order-checks")
+def test_the_faust_app_checks_its_order(deployment, request):
+    request.addfinalizer(lambda: deployment.broker.delete_topics({"order-checks"} & deployment.broker.topics().keys()))
     (code,) = blocks("faust")
     code = code.replace("localhost:9092", deployment.broker.address)
     (deployment.folder / "shop.py").write_text(code.replace("Delay(app)", f"Delay(app, name={deployment.name!r})"))

@@ -148,8 +148,9 @@ def endpoint():
 
 def test_the_webhook_example_backs_off_and_gives_up(deployment, endpoint, request):
     url, posts = endpoint
-    topics = [deployment.broker.create_topic(name, 2) for name in ("webhooks", "webhooks-failed")]
-    request.addfinalizer(lambda: deployment.broker.delete_topics(topics))
+    broker = deployment.broker
+    broker.create_topic("webhooks", 2)
+    request.addfinalizer(lambda: broker.delete_topics({"webhooks", "webhooks-failed"} & broker.topics().keys()))
     bodies = {order_id: json.dumps({"event": "paid", "order_id": order_id}).encode() for order_id in posts}
     deployment.producer.produce("webhooks", bodies["flaky"], b"flaky")
     deployment.producer.produce("webhooks", bodies["down"])

@@ -1,9 +1,12 @@
-"""What the Faust integration takes from an app's settings."""
+"""What the Faust integration does without a broker."""
 
+import asyncio
 import ssl
+from types import SimpleNamespace
 
 import faust
 import pytest
+from aiokafka.errors import UnknownTopicOrPartitionError
 
 from delay_plugin.errors import SetupError
 from delay_plugin.faust import Delay
@@ -46,3 +49,22 @@ def test_settings_may_be_loaded_after_the_call():
     Delay(app).run_engine("orders")
     app.config_from_object({"broker": "kafka://later:9092"})
     assert cluster_of(app, "delay", {}, None).bootstrap_servers == "later:9092"
+
+
+def test_a_failed_event_is_not_lost_to_a_failed_send(monkeypatch):
+    app, sends = faust.App("shop"), []
+
+    async def send_and_wait(topic, key, value, partition, timestamp, headers):
+        sends.append((topic, value, headers))
+        if len(sends) == 1:
+            raise UnknownTopicOrPartitionError
+
+    async def producer():
+        return SimpleNamespace(send_and_wait=send_and_wait)
+
+    monkeypatch.setattr(app, "maybe_start_producer", producer)
+    headers = [("trace", b"t"), ("retry-attempt", b"5"), ("delayed-due", b"1"), ("delay-ms", b"1")]
+    event = SimpleNamespace(message=SimpleNamespace(key=None, value=b"v", headers=headers))
+
+    assert asyncio.run(Delay(app).retry(event, give_up_to="failed")) is False
+    assert sends == [("failed", b"v", [("trace", b"t"), ("retry-gave-up-after", b"5")])] * 2
