@@ -8,7 +8,7 @@ from delay_plugin.protocol.instants import LAST_MS
 
 FORMAT: Final = 1
 
-Whole = Annotated[int, msgspec.Meta(ge=0, lt=2**63)]
+Whole = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
 
 
 class Binary(msgspec.Struct, forbid_unknown_fields=True):
