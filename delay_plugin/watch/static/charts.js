@@ -13,7 +13,7 @@ function shape(name, attributes, ...children) {
 export function barChart(bars, width, description) {
   const most = Math.max(2, ...bars.map((bar) => bar.value));
   const power = 10 ** Math.floor(Math.log10(most));
-  const ceiling = power * [1, 2, 4, 6, 8, 10].find((factor) => factor * power >= most);
+  const ceiling = power * [1, 2, 3, 4, 6, 8, 10].find((factor) => factor * power >= most);
   const floor = HEIGHT - BOTTOM, step = (width - LEFT) / bars.length;
   const chart = shape("svg", { viewBox: `0 0 ${width} ${HEIGHT}`, role: "img", "aria-label": description });
   for (const part of [0, 0.5, 1]) {

@@ -72,12 +72,13 @@ function showDue({ start_ms: startMs, bar_ms: barMs, counts, later, is_estimate:
   const bars = counts.map((value, index) => {
     const atMs = startMs + index * barMs, time = clock(atMs);
     const label = isLong || (time === "00:00" && barMs > 60_000) ? day(atMs) : time;
-    const isRound = isLong ? index % 8 === 0 : (atMs / 60_000 - new Date(atMs).getTimezoneOffset()) % (barMs > 60_000 ? 360 : 10) === 0;
+    const minutes = atMs / 60_000 - new Date(atMs).getTimezoneOffset();
+    const isRound = isLong ? index % 8 === 0 : minutes % (barMs > 60_000 ? 360 : 10) < barMs / 60_000;
     return { value, label: isRound && label, title: `${about}${count(value)} due in the ${duration(barMs)} from ${instant(atMs)}` };
   });
   const peakMs = startMs + counts.indexOf(peak) * barMs;
   $("peak").textContent = [
-    peak ? `peak: ${about}${count(peak)} in the ${duration(barMs)} from ${day(peakMs)} ${clock(peakMs)}` : "nothing in this span",
+    peak ? `Peak: ${about}${count(peak)} in the ${duration(barMs)} from ${day(peakMs)} ${clock(peakMs)}` : "Nothing in this span",
     later && `${about}${count(later)} due later`,
   ].filter(Boolean).join(" · ");
   fill("due", barChart(bars, $("due").clientWidth, `Timers by due time; ${$("peak").textContent}`));
@@ -87,7 +88,7 @@ function showLateness({ bounds_ms: boundsMs, counts }) {
   const total = sum(counts), edges = [0, ...boundsMs];
   const name = (index) => (index < boundsMs.length ? `within ${duration(boundsMs[index])}` : `over ${duration(edges[index])}`);
   const most = counts.findIndex((_, index) => sum(counts.slice(0, index + 1)) >= 0.99 * total);
-  $("lateness-note").textContent = total ? `this worker: 99% ${name(most)}` : "this worker has delivered nothing yet";
+  $("lateness-note").textContent = total ? `99% ${name(most)}, of ${count(total)} from this worker` : "This worker has delivered nothing yet";
   const bars = counts.map((value, index) => ({ value, label: duration(edges[index]), title: `${count(value)} ${name(index)}` }));
   fill("lateness", barChart(bars, $("lateness").clientWidth, `Deliveries by lateness; ${$("lateness-note").textContent}`));
 }
@@ -95,7 +96,7 @@ function showLateness({ bounds_ms: boundsMs, counts }) {
 function showLetters({ letters, shows_keys: showsKeys, has_token: hasToken }) {
   const hint = hasToken ? "the token" : "DELAY_PLUGIN_HTTP_TOKEN set on the worker";
   $("letters-note").textContent = showsKeys ? "" : `keys, ids, messages and search need ${hint}`;
-  const keyed = [["Key", "text", (letter) => letter.key], ["Id", "text", (letter) => letter.id], ["Message", "text", (letter) => letter.message]];
+  const keyed = [["Key", "text", (letter) => letter.key], ["Id", "text", (letter) => letter.id], ["Message", "prose", (letter) => letter.message]];
   fill("letters", table([
     ["Written", "", (letter) => instant(letter.written_ms)],
     ["Reason", "", (letter) => tag(letter.reason, letter.is_failure ? "bad" : "warn")],
