@@ -67,7 +67,8 @@ class Admission:
                 plain[target] += accepted.plain
                 named[target] += accepted.named
         for target, timers in plain.items():
-            self._batch.outcomes[target, "scheduled"] += len(timers)
+            if timers:
+                self._batch.outcomes[target, "scheduled"] += len(timers)
             if named[target]:
                 timers += self._resolve(target, named[target])
             if timers:

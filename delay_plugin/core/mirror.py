@@ -95,6 +95,12 @@ class Mirror:
                 index_rows.update(waiting_rows(page.target, spot, page.timers))
             elif value and key[:1] == ENDINGS:
                 index_rows.update(codec.unpack(value, endings_decoder))
+            elif key[:1] == ENDINGS and (stored := self.rows.get(key)):
+                # The sweep would keep these rows if the worker that dropped them had a clock that ran ahead.
+                ended = codec.unpack(stored, endings_decoder)
+                for identity, row in zip(ended, self.rows.get_many(list(ended)), strict=True):
+                    if row == ended[identity]:
+                        index_rows.setdefault(identity, None)
         staged = self.stage(records, index_rows)
         staged.bookmark.needs_sweep |= bool(records.keys() - {CHECKPOINT})
         self.write(staged, changelog_id, next_offset)

@@ -14,7 +14,7 @@ from delay_plugin.core import firing, ids, inbox, mirror, partition
 from delay_plugin.errors import InvariantError
 from delay_plugin.wheel import levels, queue
 
-FIRST, _, LAST = os.environ.get("SIMULATION_SEEDS", "0-79").partition("-")
+FIRST, _, LAST = os.environ.get("SIMULATION_SEEDS", "0-149").partition("-")
 SEEDS = range(int(FIRST), int(LAST or FIRST) + 1)
 
 PATHS = {
