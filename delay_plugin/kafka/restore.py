@@ -46,7 +46,9 @@ class Restore:
     def offsets_left(self) -> int | None:
         if self.mirror is None or self.handover is None:
             return None
-        return max(0, self.handover.changelog_end - self.mirror.bookmark.next_offset)
+        # If someone has deleted all its records, there is nothing to wait for.
+        next_offset = max(self.handover.changelog_start, self.mirror.bookmark.next_offset)
+        return max(0, self.handover.changelog_end - next_offset)
 
 
 class Restorer(threading.Thread):

@@ -29,6 +29,7 @@ REQUEST_S: Final = 3.0
 
 @dataclass(frozen=True, slots=True)
 class Handover:
+    changelog_start: int
     changelog_end: int
     control_range: tuple[int, int]
     receipt: Receipt | None
@@ -55,9 +56,14 @@ class Takeover:
             receipts |= {o.partition: Receipt.from_text(o.metadata) for o in offsets if o.error is None}
         if not receipts:
             return {}
+        starts = ask_offsets(self._admin, self._cluster.changelog_topic, receipts, REQUEST_S, earliest=True)
         ends = self.changelog_ends(list(receipts))
         control_range = offset_range(self._admin, self._cluster.control_topic, 0, REQUEST_S)
-        return {number: Handover(end, control_range, receipts[number]) for number, end in ends.items()}
+        return {
+            number: Handover(starts[number].result().offset, end, control_range, receipts[number])
+            for number, end in ends.items()
+            if starts[number].exception() is None
+        }
 
     def changelog_ends(self, numbers: list[int]) -> dict[int, int]:
         answers = ask_offsets(self._admin, self._cluster.changelog_topic, numbers, REQUEST_S)

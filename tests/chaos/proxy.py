@@ -8,7 +8,7 @@ from enum import Enum
 
 from delay_plugin.dev.ports import LOOPBACK, free_port
 
-END_TXN = 26
+FETCH, LIST_OFFSETS, END_TXN = 1, 2, 26
 # Size, API key, version, correlation id, length of the client id.
 _HEAD = struct.Struct(">ihhih")
 

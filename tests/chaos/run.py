@@ -86,9 +86,9 @@ def run(folder, seed, timers, faults, seconds):
             sending = pool.submit(load.run)
             trouble.run(seed, faults, seconds)
             sending.result()
-        _drain(deployment, targets, load, trouble)
+        drain(deployment, targets, load, trouble.supervise)
 
-        history = _read_history(deployment, targets, load)
+        history = read_history(deployment, targets, load)
         for worker in trouble.workers:
             worker.kill()
     audit, logs = Audit(history), [(process.log, process.output) for process in deployment.processes]
@@ -110,23 +110,23 @@ def run(folder, seed, timers, faults, seconds):
     return Report(problems, figures)
 
 
-def _drain(deployment, targets, load, trouble):
+def drain(deployment, targets, load, meanwhile=lambda: None):
     """Wait for timers that are due after all others, in every partition. Twice, as a series goes on after downtime."""
     tail = Tail(deployment.broker, targets)
     for due_ms in (lambda: max(load.last_due_ms + 3000, now_ms()), lambda: now_ms() + LONGEST_SERIES_MS):
         headers = [{"target": target, "until": due_ms(), "id": f"last-{due_ms()}"} for target in targets]
-        waiting = {load.send(b"last%d" % n, each, n) for n in range(PARTITIONS) for each in headers}
+        waiting = {load.send(b"last%d" % n, each, n) for n in range(deployment.partitions) for each in headers}
         deployment.flush()
         deadline = time.monotonic() + DRAIN_S
         # What has not come by then is reported as lost.
         while waiting and time.monotonic() < deadline:
-            trouble.supervise()
+            meanwhile()
             waiting -= {entry.value for entry in tail.poll()}
             tail.entries.clear()
     tail.to_end()
 
 
-def _read_history(deployment, targets, load):
+def read_history(deployment, targets, load):
     broker = deployment.broker
     sent, delivered = Tail(broker, [deployment.input]).to_end(), Tail(broker, targets).to_end()
     committed = {entry[:3] for entry in delivered}

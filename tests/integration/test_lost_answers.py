@@ -1,0 +1,74 @@
+"""Requests, or their answers, are lost between a worker and its broker."""
+
+import time
+from contextlib import closing
+
+import pytest
+from chaos.proxy import END_TXN, FETCH, LIST_OFFSETS, Fate, Proxy
+from helpers import Deployment, values
+from patched_worker import HOUR_MS, launch_patched, move_clock, wait_until_logged
+from waiting_timers import LATER_MS, all_delivered, send_for_later
+
+from delay_plugin.dev.kafka import LocalKafka
+from delay_plugin.testing.broker import Broker
+
+
+@pytest.fixture(scope="module")
+def proxied(tmp_path_factory):
+    with closing(Proxy()) as proxy:
+        kafka = LocalKafka(tmp_path_factory.mktemp("kafka"), advertised_ports=[proxy.port])
+        proxy.broker_port = kafka.brokers[0].ports["PLAINTEXT"]
+        with kafka:
+            yield proxy, Broker(kafka.address, {"bootstrap.servers": kafka.direct_address})
+
+
+@pytest.fixture
+def proxy(proxied):
+    yield proxied[0]
+    proxied[0].rules.clear()
+
+
+@pytest.fixture
+def deployment(proxied, tmp_path):
+    with closing(Deployment(proxied[1], tmp_path, partitions=1)) as fresh:
+        yield fresh
+
+
+@pytest.fixture
+def worker(deployment):
+    worker = launch_patched(deployment, clock_ms=[0, LATER_MS])
+    wait_until_logged(worker, "partition ready")
+    return worker
+
+
+@pytest.mark.parametrize("fate", Fate)
+def test_a_commit_in_doubt_delivers_once_whether_or_not_it_arrived(deployment, worker, proxy, fate):
+    sent = send_for_later(deployment)
+    proxy.rules.append(lambda _, api: fate if api == END_TXN else None)
+    move_clock(worker)
+    wait_until_logged(worker, "in doubt")
+    proxy.rules.clear()
+    proxy.cut_muted()
+    assert all_delivered(deployment) == sent
+
+
+def test_a_cancel_wins_while_the_worker_cannot_learn_where_the_input_ends(deployment, worker, proxy):
+    deployment.send(b"cancelled", b"k", ms=HOUR_MS, id="a")
+    deployment.settle()
+    asked = []
+
+    def rule(_, api):
+        asked.append(api)
+        return Fate.UNANSWERED if api in (FETCH, LIST_OFFSETS) else None
+
+    proxy.rules.append(rule)
+    # Fetches that began before the rule would still be answered.
+    time.sleep(1)
+    deployment.send(None, b"k", action="cancel", id="a")
+    deployment.flush()
+    move_clock(worker)
+    assert values(deployment.read().during(5)) == []
+    assert LIST_OFFSETS in asked
+    proxy.rules.clear()
+    proxy.cut_muted()
+    assert all_delivered(deployment) == []
