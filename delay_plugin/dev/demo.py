@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from contextlib import closing
+from datetime import datetime
 from pathlib import Path
 
 from delay_plugin.dev.kafka import LocalKafka
@@ -26,15 +27,15 @@ def run_demo(folder: Path, say: Callable[[str], None]) -> None:
         worker = start_worker(cluster, folder / "state", folder / "worker.log")
         try:
             with closing(Reader(broker, _TARGET)) as reader:
-                sent_ms = _schedule(broker, cluster, say)
-                _show(reader, len(_BEFORE_KILL_S), sent_ms, say)
+                _schedule(broker, cluster, say)
+                _show(reader, len(_BEFORE_KILL_S), say)
 
                 worker.kill()
                 say(f"\nKilled the worker (SIGKILL) with {len(_AFTER_KILL_S)} timers waiting. Starting another...")
                 killed_at = time.monotonic()
                 worker = start_worker(cluster, folder / "state", folder / "worker.log")
                 say(f"It took over after {time.monotonic() - killed_at:.1f} s.\n")
-                _show(reader, len(_DELAYS_S), sent_ms, say)
+                _show(reader, len(_DELAYS_S), say)
                 arrived = [record.value for record in reader.during(1)]
         finally:
             worker.kill()
@@ -47,27 +48,24 @@ def _value(delay_s: int) -> str:
     return f"remind me in {delay_s}s"
 
 
-def _schedule(broker: Broker, cluster: Cluster, say: Callable[[str], None]) -> int:
+def _schedule(broker: Broker, cluster: Cluster, say: Callable[[str], None]) -> None:
     say(f"\nSending to {cluster.input_topic}, last one first:")
     producer = broker.producer()
-    producer.list_topics(cluster.input_topic)
-    sent_ms = time.time_ns() // 1_000_000
     for delay_s in reversed(_DELAYS_S):
         headers = {names.TARGET: _TARGET, names.FOR: f"{delay_s}s"}
         producer.produce(cluster.input_topic, _value(delay_s), "demo", headers=[*headers.items()])
         say(f"  {_value(delay_s):<18}" + "  ".join(f"{name}: {value}" for name, value in headers.items()))
     producer.flush()
-    say(f"\nReading {_TARGET}:")
-    return sent_ms
+    say(f"\nKafka has them at {datetime.now():%H:%M:%S}. Reading {_TARGET}:")
 
 
-def _show(reader: Reader, until_count: int, sent_ms: int, say: Callable[[str], None]) -> None:
+def _show(reader: Reader, until_count: int, say: Callable[[str], None]) -> None:
     while (shown := len(reader.records)) < until_count:
         for record in reader.take(shown + 1, timeout_s=120)[shown:]:
-            say(_describe(record, sent_ms))
+            say(_describe(record))
 
 
-def _describe(record: Record, sent_ms: int) -> str:
+def _describe(record: Record) -> str:
     late_ms = record.seen_ms - int(record.header(names.DELAYED_DUE) or 0)
-    after_s = (record.seen_ms - sent_ms) / 1000
-    return f"  {(record.value or b'').decode():<18}arrived after {after_s:5.2f} s, {late_ms} ms late"
+    clock = datetime.fromtimestamp(record.seen_ms / 1000).time().isoformat("milliseconds")
+    return f"  {(record.value or b'').decode():<18}arrived at {clock}, {late_ms} ms late"

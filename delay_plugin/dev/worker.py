@@ -17,19 +17,25 @@ _PARTITIONS = 2
 
 
 def start_worker(cluster: Cluster, state_dir: Path, log: Path | None, http: tuple[str, int] | None = None) -> Process:
-    """Start a worker and wait until its group has partitions."""
-    arguments = msgspec.json.encode([cluster.bootstrap_servers, cluster.name, str(state_dir), http]).decode()
-    worker = Process([sys.executable, "-P", "-m", __name__, arguments], log)
+    """Start a worker and wait until it has been given partitions."""
     admin = clients.admin(cluster)
 
-    def joined() -> bool:
+    def owners() -> set[str]:
+        try:
+            group = admin.describe_consumer_groups([cluster.group], request_timeout=10)[cluster.group].result()
+        except KafkaException:
+            return set()
+        return {member.member_id for member in group.members if member.assignment.topic_partitions}
+
+    # A killed worker is still listed until its session expires. Only one that ran before has left a folder.
+    earlier = owners() if state_dir.exists() else set()
+    arguments = msgspec.json.encode([cluster.bootstrap_servers, cluster.name, str(state_dir), http]).decode()
+    worker = Process([sys.executable, "-P", "-m", __name__, arguments], log)
+
+    def joined() -> set[str]:
         if not worker.alive:
             raise SetupError(f"The worker ended while starting.\n{worker.output}".strip())
-        try:
-            group = admin.describe_consumer_groups([cluster.group], request_timeout=2)[cluster.group].result()
-        except KafkaException:
-            return False
-        return any(member.assignment.topic_partitions for member in group.members)
+        return owners() - earlier
 
     try:
         wait_for("the worker to start", joined, 120)
