@@ -3,7 +3,7 @@
 import pytest
 from confluent_kafka import TopicPartition
 from confluent_kafka.admin import NewPartitions
-from helpers import values
+from helpers import values, wait_for
 from patched_worker import launch_patched, move_clock, wait_until_logged
 from waiting_timers import LATER_MS, all_delivered, send_for_later
 
@@ -36,7 +36,16 @@ def test_a_recreated_changelog_is_refused_by_every_worker_and_the_disk_is_kept(d
     assert "is a copy of another" in refusal(deployment.launch())
     assert "deleted and created again" in refusal(deployment.launch(disk="new"))
     assert stored_bytes(deployment) > 100_000
-    assert values(deployment.read().take(1, then_s=0.5)) == [b"once"]
+    reader = deployment.read()
+    assert values(reader.take(1, then_s=0.5)) == [b"once"]
+
+    # The runbook's way to start afresh.
+    admin = deployment.broker.admin
+    wait_for("an empty group", lambda: not admin.delete_consumer_groups([deployment.name])[deployment.name].exception())
+    deployment.broker.delete_topics([deployment.changelog])
+    deployment.launch(disk="afresh")
+    first, again = reader.take(2)
+    assert first.header("delayed-delivery-id") == again.header("delayed-delivery-id")
 
 
 def test_a_deleted_changelog_ends_the_worker_and_is_not_made_again(deployment):
