@@ -1,5 +1,6 @@
 """Decides what becomes of timers that were taken from a queue: delivered, repeated, retried or dead-lettered."""
 
+from bisect import bisect_left
 from operator import itemgetter
 from typing import Final
 
@@ -13,7 +14,7 @@ from delay_plugin.core.target import Target
 from delay_plugin.protocol.durations import format_duration
 from delay_plugin.protocol.refusal import Code, Refusal
 from delay_plugin.wheel.queue import Queue
-from delay_plugin.wheel.timer import DUE_MS, EXTRA, KEY, SEQUENCE, Extra, Timer, due_ms, refiled
+from delay_plugin.wheel.timer import DUE_MS, EXTRA, KEY, NEVER, SEQUENCE, Extra, Timer, due_ms, refiled
 
 SOONEST_RETRY_MS: Final = 1000
 LATEST_RETRY_MS: Final = 300_000
@@ -53,7 +54,8 @@ class Firing:
 
     def _catch_up(self, timers: list[Timer]) -> list[Timer]:
         """Move each repeating timer that has missed several occurrences on to the latest."""
-        kept, moved = [], False
+        kept: list[Timer] = []
+        moved, stop = False, (NEVER, 0)
         for timer in timers:
             extra = timer[EXTRA]
             if extra is not None and extra.repeat is not None:
@@ -63,10 +65,15 @@ class Firing:
                     timer, moved = refiled(timer, latest_ms + extra.shift_ms, replace(extra, was_due_ms=None)), True
                     # Before its new time, there may be timers that are still in the queue, or a cancel not yet read.
                     if timer[:2] > timers[-1][:2] or timer[DUE_MS] > self._ids_until_ms:
-                        self._again.append(timer)
-                        continue
+                        stop = min(stop, timer[:2])
             kept.append(timer)
-        return sorted(kept) if moved else kept
+        if moved:
+            kept.sort()
+            # What comes after a timer that must wait goes back with it, to keep the order.
+            length = bisect_left(kept, stop)
+            self._again += kept[length:]
+            del kept[length:]
+        return kept
 
     def _is_fresh(self, timer: Timer) -> bool:
         extra = timer[EXTRA]
