@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Final
 from delay_plugin.core.batch import Batch
 from delay_plugin.core.gates import Closed, Wait
 from delay_plugin.core.scheduler import Scheduler
-from delay_plugin.protocol.refusal import Code
 from delay_plugin.watch.lateness import Lateness, combined
 from delay_plugin.watch.reading import Gauges, Reading
 from delay_plugin.wheel.timer import NEVER
@@ -56,9 +55,9 @@ class Meter(Listener):
             self._commits += 1
             for batch in batches:
                 for (target, outcome), count in batch.outcomes.items():
-                    # A producer can make up any number of forbidden names, and they would use up the labels.
-                    label = NO_TARGET if outcome == Code.TARGET_NOT_ALLOWED else self._label(target)
-                    self._outcomes[label, outcome] += count
+                    # A refused target has counts of zero. Such names must not use up the labels.
+                    if count:
+                        self._outcomes[self._label(target), outcome] += count
                 for delivery in batch.deliveries:
                     self._lateness[self._label(delivery.target)].observe(delivery.timers, now_ms)
 

@@ -88,7 +88,7 @@ def test_it_names_blocked_input_and_a_lost_target_and_stays_healthy_without_kafk
     kafka, http = own_kafka(), Http(free_port())
     deployment = deploy_on(kafka, partitions=1)
     lost = deployment.create_target("lost")
-    deployment.start("--http", http.address)
+    worker = deployment.start("--http", http.address, env={"PYTHONFAULTHANDLER": "1"})
     operator = Operator(deployment.cluster, 30)
     operator.hold([lost], paused=True)
     deployment.send(b"", ms=0, target=lost)
@@ -112,4 +112,5 @@ def test_it_names_blocked_input_and_a_lost_target_and_stays_healthy_without_kafk
     wait_for("the outage to show", lambda: http.status("/readyz") == 503)
     assert (http.status("/healthz"), http.metric("connected")) == (200, 0)
     kafka.controller.thaw()
-    wait_for("readiness", lambda: http.status("/readyz") == 200)
+    wait_for("readiness", lambda: not worker.alive or http.status("/readyz") == 200)
+    assert worker.stop() == 0
