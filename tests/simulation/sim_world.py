@@ -247,6 +247,9 @@ class World:
     def _late(self, targets, slack_ms=SECOND):
         by_ms = self.clock.now_ms - self.settings.tick_ms - slack_ms
         timers = [timer for timer in self.model.timers() if timer.due_ms + timer.sent.jitter_ms < by_ms]
+        if self.clock.highest_ms > self.clock.now_ms:
+            # A repeat may have moved on to its latest occurrence by a clock that ran ahead.
+            timers = [timer for timer in timers if not timer.sent.every_ms]
         return [t for t in timers if t.sent.target in targets and not t.sent.is_poison and not self.model.is_doomed(t)]
 
     def _finish(self):
