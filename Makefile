@@ -9,8 +9,9 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --co
 # Tests mostly wait on brokers, so this pays even on two cores.
 JOBS ?= 3
 TESTS ?=
+BENCH ?= ceiling
 
-.PHONY: demo dev test chaos lint format pins clean
+.PHONY: demo dev test chaos bench lint format pins clean
 
 demo: .venv/.runs
 	@$(BIN)/delay-plugin demo
@@ -23,6 +24,9 @@ test: .venv/.tests
 
 chaos: .venv/.tests
 	PYTHONPATH=tests $(BIN)/python -m chaos $(CHAOS)
+
+bench: .venv/.tests
+	$(BIN)/python -m benchmarks $(BENCH)
 
 lint: .venv/.tests
 	$(BIN)/ruff check .

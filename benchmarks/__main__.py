@@ -16,6 +16,7 @@ import psutil
 from benchmarks.harness.lab import PARTITIONS, BenchmarkError, Lab
 from benchmarks.harness.table import Row, markdown
 from benchmarks.scenarios import ceiling, flat, handover, space, spikes, wide
+from benchmarks.why_a_wheel import tables
 from delay_plugin.dev.jars import kafka_version
 from delay_plugin.errors import SetupError
 
@@ -27,6 +28,7 @@ BENCHMARKS: Final[dict[str, tuple[Callable[[Lab], Iterator[Row]], int, float]]] 
     "spikes": (spikes.run, 1_000_000, 20),
     "space": (space.run, 1_000_000, 360),
     "handover": (handover.run, 1_000_000, 2),
+    "why-a-wheel": (tables.run, 1_000_000, 0),
 }
 
 
@@ -35,7 +37,10 @@ BENCHMARKS: Final[dict[str, tuple[Callable[[Lab], Iterator[Row]], int, float]]] 
 @click.option("--count", type=click.IntRange(1000, 2**32), help="Timers. Each benchmark has its own default.")
 @click.option("--seconds", type=click.FloatRange(0.5), help="How long to watch lateness, memory or disk space.")
 @click.option("--only", type=re.compile, default="", metavar="REGEX", help="Run only the cases whose label matches.")
-def main(names: tuple[str, ...], count: int | None, seconds: float | None, only: re.Pattern[str]) -> None:
+@click.option("--plots", type=click.Path(file_okay=False, path_type=Path), help="A folder for why-a-wheel to draw in.")
+def main(
+    names: tuple[str, ...], count: int | None, seconds: float | None, only: re.Pattern[str], plots: Path | None
+) -> None:
     """Run benchmarks on a Kafka broker of their own, on this machine. benchmarks/README.md describes them."""
     # A collection in the middle of a load would be timed too.
     gc.disable()
@@ -43,7 +48,7 @@ def main(names: tuple[str, ...], count: int | None, seconds: float | None, only:
         f"{os.cpu_count()} cores, {psutil.virtual_memory().total / 2**30:.0f} GiB, load {psutil.getloadavg()[0]:.1f}; "
         f"Python {platform.python_version()}; Kafka {kafka_version()}, one broker, {PARTITIONS} partitions."
     )
-    with tempfile.TemporaryDirectory(prefix="delay-bench-") as folder, closing(Lab(Path(folder), only)) as lab:
+    with tempfile.TemporaryDirectory(prefix="delay-bench-") as folder, closing(Lab(Path(folder), only, plots)) as lab:
         for name in names:
             run, usual_count, usual_seconds = BENCHMARKS[name]
             lab.count, lab.seconds = count or usual_count, seconds or usual_seconds

@@ -43,8 +43,8 @@ class Lab:
     count: int
     seconds: float
 
-    def __init__(self, folder: Path, only: re.Pattern[str]) -> None:
-        self.folder, self._only = folder, only
+    def __init__(self, folder: Path, only: re.Pattern[str], plots: Path | None) -> None:
+        self.folder, self._only, self.plots = folder, only, plots
         self._stack = ExitStack()
 
     @cached_property

@@ -40,7 +40,8 @@ def _bare_loop(rig: Rig, count: int) -> Cost:
     """Keys, values and one list of headers are made beforehand: all that is timed is the client and the broker."""
     [target], now_ms = rig.targets, clock.now_ms()
     records = zip([KEY.pack(number, now_ms) for number in range(count)], cycle(values(200)))
-    delivery_id = b"%s-0-%d" % (rig.cluster.name.encode(), count)
+    # As long as a real one: a topic id, a partition and a sequence number.
+    delivery_id = b"%s:0:%d" % (b"x" * 22, count)
     headers = [(names.DELAYED_DUE, b"%d" % now_ms), (names.DELAYED_DELIVERY_ID, delivery_id)]
     producer = clients.producer(rig.cluster, _PRODUCER, {"transactional.id": "bare"})
     producer.init_transactions()

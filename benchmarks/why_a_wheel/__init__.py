@@ -1,0 +1,1 @@
+"""The wheel beside three other ways to hold timers. No broker, and a simulated clock."""
