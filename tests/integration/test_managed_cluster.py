@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 import pytest
-from helpers import need_tool
+from helpers import need_tool, now_ms, wait_for
 from watching import watching
 
 from delay_plugin.core.target import Health
@@ -64,8 +64,10 @@ def test_targets_are_created_as_for_any_producer(deployment):
 def test_a_deleted_target_comes_back_only_when_it_is_needed(deployment):
     with watching(deployment.cluster) as watch:
         watch.first(deployment.target)
+        asked_ms = now_ms()
         watch.refresh([deployment.target])
-        time.sleep(1)
+        # Asking would count as a need, so the test looks inside.
+        wait_for("the look", lambda: watch._facts[deployment.target].checked_ms > asked_ms)
         deployment.broker.delete_topics([deployment.target])
         time.sleep(3)
         assert deployment.target not in deployment.broker.topics()

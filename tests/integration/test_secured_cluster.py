@@ -1,9 +1,12 @@
 """TLS, SASL and ACLs on a real broker. Users have exactly the rights that `delay-plugin topics acls` gives."""
 
 import time
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import pytest
+from confluent_kafka import KafkaException
 from confluent_kafka.admin import NewPartitions
 from helpers import values, wait_for
 from secured_kafka import PASSWORD, SecuredKafka, forged_token, token
@@ -40,13 +43,17 @@ def config_file(deployment, settings):
     return ["--kafka-config", file]
 
 
+def token_login(kafka, deployment, user):
+    return [*config_file(deployment, kafka.oauth(user)), "--oauth-callback", "secured_kafka:token"]
+
+
 def prepare(kafka, deployment):
     """An administrator creates the topics and ACLs."""
     admin = config_file(deployment, kafka.scram("admin"))
     roles = ["--worker", "User:worker", "--worker", "User:certified", "--operator", "User:operator"]
     for command in (
         ["create", "--partitions", deployment.partitions],
-        ["acls", "--create", *roles, "--allow-target", deployment.target_name("*")],
+        ["acls", "--create", *roles, "--producer", "User:shop", "--allow-target", deployment.target_name("*")],
     ):
         result = deployment.command("topics", *command, *admin)
         assert result.returncode == 0, result.stderr
@@ -66,12 +73,11 @@ def ensure(cluster):
     return ensure_topics(clients.admin(cluster), Settings(cluster, ("*",), partitions=2))
 
 
-@pytest.mark.parametrize("login", ["scram", "token", "certificate"])
+@pytest.mark.parametrize("login", ["scram", "certificate"])
 def test_the_least_rights_are_enough_for_a_worker(kafka, deployment, login):
     prepare(kafka, deployment)
     options = {
         "scram": config_file(deployment, kafka.scram("worker")),
-        "token": [*config_file(deployment, kafka.oauth("worker")), "--oauth-callback", "secured_kafka:token"],
         "certificate": [*config_file(deployment, kafka.mutual()), "-b", kafka.address_of("MUTUAL")],
     }[login]
     first = deployment.start(*options)
@@ -87,6 +93,36 @@ def test_the_least_rights_are_enough_for_a_worker(kafka, deployment, login):
     assert values(deployment.dead_letters(1)) == [b"unreadable"]
     assert PASSWORD not in first.output + second.output
     assert "authoriz" not in (first.output + second.output).lower()
+
+
+@pytest.mark.timeout(600)
+def test_every_command_works_with_a_token_and_the_least_rights(kafka, deployment):
+    def run(user, *arguments):
+        result = deployment.command(*arguments, *token_login(kafka, deployment, user))
+        assert result.returncode == 0, result.stdout + result.stderr
+        return result.stdout
+
+    prepare(kafka, deployment)
+    deployment.start(*token_login(kafka, deployment, "worker"))
+    timer, backup = ["--target", deployment.target, "--key", "k", "--id", "invoice-7"], deployment.folder / "backup"
+    patient = ["--timeout", "60s"]
+    run("shop", "send", *timer, "--for", "1h", "hello")
+    deployment.settle()
+
+    assert deployment.target in run("operator", "stats", "--json", *patient)
+    assert "invoice-7" in run("operator", "list", "--json", *patient)
+    assert "waiting" in run("operator", "show", *timer, *patient)
+    run("operator", "doctor", *patient)
+    run("operator", "pause", deployment.target, *patient)
+    run("operator", "resume", deployment.target, *patient)
+    run("operator", "export", backup, *patient)
+    run("operator", "purge", "--all", "--yes", *patient)
+    assert "purged" in run("operator", "dlq", *patient)
+    run("operator", "redrive", "--reason", "purged", "--yes", *patient)
+    deployment.settle()
+    assert "invoice-7" in run("operator", "list", "--json", *patient)
+    run("operator", "import", backup, "--force", *patient)
+    run("shop", "cancel", *timer)
 
 
 @pytest.mark.parametrize("resource", ["group", "transactional-id"])
@@ -132,13 +168,17 @@ def test_every_kind_of_client_renews_its_token_while_idle(kafka):
     cluster = Cluster(kafka.address_of("SASL"), kafka=kafka.oauth("admin", lifetime_s=4), oauth_callback=token)
     made = [make(cluster) for make in (clients.producer, clients.consumer, clients.admin)]
     time.sleep(4.5)
-    for client in made:
-        assert len(client.list_topics(timeout=30).brokers) == 1
+
+    def brokers_of(client):
+        # A request can meet a connection that is just being renewed.
+        with suppress(KafkaException):
+            return client.list_topics(timeout=5).brokers
+
+    assert [len(wait_for("an answer", partial(brokers_of, client))) for client in made] == [1, 1, 1]
 
 
-def test_a_command_logs_in_with_a_token(kafka, deployment):
-    login = [*config_file(deployment, kafka.oauth("admin")), "--oauth-callback", "secured_kafka:token"]
-    assert deployment.command("topics", "create", *login).returncode == 0
+def test_an_administrator_logs_in_with_a_token(kafka, deployment):
+    assert deployment.command("topics", "create", *token_login(kafka, deployment, "admin")).returncode == 0
     assert deployment.input in deployment.broker.topics()
 
 
