@@ -27,6 +27,8 @@ WEIGHTS = {
     "isolate_worker": 3,
     "lose_commit_answer": 4,
 }
+# A fault waits this long for a worker that is starting: one with nothing to lose proves little.
+PATIENCE_S = 15
 # The only reasons for which a worker may end by itself.
 DISK_TROUBLE = ("Cannot write to the state folder", "Cannot use the state folder", "Even after a rebuild")
 
@@ -39,6 +41,10 @@ class Worker:
         self.disk = deployment.folder / self.name
         self._deployment, self._problems = deployment, problems
         self.launch()
+
+    @property
+    def is_serving(self):
+        return "partition ready" in self.process.output
 
     def launch(self):
         self.process = self._deployment.launch("-X", f"client.id={self.name}", disk=self.name)
@@ -59,7 +65,7 @@ class Faults:
     """Faults overlap, except that each worker has one of its own at a time, and so have the brokers together."""
 
     def __init__(self, deployment, kafka, proxies):
-        self.problems, self.counts = [], Counter()
+        self.problems, self.counts, self.while_starting = [], Counter(), 0
         self.workers = [Worker(deployment, number, self.problems) for number in range(3)]
         self._kafka, self._proxies, self._broker_lock = kafka, proxies, threading.Lock()
         self._diary = deployment.folder / "faults.log"
@@ -88,11 +94,15 @@ class Faults:
     def _inflict(self, kind, number, random):
         is_broker = kind.endswith("broker")
         victim = self._kafka.brokers[number] if is_broker else self.workers[number]
+        deadline = time.monotonic() + PATIENCE_S
         with self._broker_lock if is_broker else victim.lock:
-            with self._diary.open("a") as diary:
-                print(time.strftime("%T"), kind, number, file=diary)
             if not is_broker:
                 victim.revive()
+                while not victim.is_serving and time.monotonic() < deadline:
+                    time.sleep(0.2)
+                self.while_starting += not victim.is_serving
+            with self._diary.open("a") as diary:
+                print(time.strftime("%T"), kind, number, file=diary)
             getattr(self, kind)(victim, random)
             self.counts[kind] += 1
 

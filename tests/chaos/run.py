@@ -79,7 +79,7 @@ def run(folder, seed, timers, faults, seconds):
         targets = [deployment.create_target(name, 2, STAMPED) for name in "ab"]
         trouble = Faults(deployment, kafka, proxies)
         wait_for("the topics", lambda: deployment.input in broker.topics(), DRAIN_S)
-        wait_for("the workers", lambda: all("partition ready" in w.process.output for w in trouble.workers), DRAIN_S)
+        wait_for("the workers", lambda: all(worker.is_serving for worker in trouble.workers), DRAIN_S)
 
         load = Load(deployment, targets, seed, timers, seconds)
         with ThreadPoolExecutor() as pool:
@@ -98,6 +98,7 @@ def run(folder, seed, timers, faults, seconds):
     figures = {
         "kafka": kafka.version,
         "faults": dict(trouble.counts),
+        "faults that met a worker before it had a partition": trouble.while_starting,
         "input records": len(history.sent),
         "outcomes": dict(audit.outcomes),
         "deliveries": len(history.delivered),
