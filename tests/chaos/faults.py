@@ -8,6 +8,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from random import Random
+from subprocess import TimeoutExpired
 
 from chaos.proxy import END_TXN, Fate
 
@@ -92,6 +93,9 @@ class Faults:
                 worker.lock.release()
 
     def _inflict(self, kind, number, random):
+        # On a slow machine, restarts would otherwise queue up until after the load has ended.
+        if kind.endswith("broker") and self._broker_lock.locked() and self.counts[kind]:
+            kind = "cut_connections"
         is_broker = kind.endswith("broker")
         victim = self._kafka.brokers[number] if is_broker else self.workers[number]
         deadline = time.monotonic() + PATIENCE_S
@@ -115,7 +119,7 @@ class Faults:
     def restart_worker(self, worker, random):
         # A process that is still starting has no signal handler yet.
         is_running = "started" in worker.process.output
-        if worker.process.stop() and is_running:
+        if worker.process.stop(120) and is_running:
             self.kill_worker(worker, random)
         else:
             worker.process.kill()
@@ -165,11 +169,14 @@ class Faults:
     def kill_broker(self, broker, random):
         broker.kill()
         time.sleep(random.uniform(0, 3))
-        broker.start()
+        # One that is slow to come back is only a longer fault.
+        with suppress(TimeoutError):
+            broker.start()
 
-    def restart_broker(self, broker, _):
-        broker.stop()
-        broker.start()
+    def restart_broker(self, broker, random):
+        with suppress(TimeoutExpired):
+            broker.stop()
+        self.kill_broker(broker, random)
 
     def freeze_broker(self, process, random):
         process.freeze()

@@ -16,7 +16,7 @@ from delay_plugin.dev.kafka import LocalKafka
 from delay_plugin.testing.broker import Broker
 
 PARTITIONS = 6
-DRAIN_S = 180
+DRAIN_S = 240
 REPLICATED = {"min.insync.replicas": "2"}
 STAMPED = REPLICATED | {"message.timestamp.type": "LogAppendTime"}
 # Tombstones go so soon that a stale disk misses some.
@@ -74,6 +74,7 @@ def run(folder, seed, timers, faults, seconds):
         stack.enter_context(kafka)
         broker = Broker(kafka.address, {"bootstrap.servers": kafka.direct_address})
         deployment = Deployment(broker, folder, PARTITIONS)
+        deployment.producer = broker.producer({"queue.buffering.max.messages": 0})
         stack.callback(lambda: [process.kill() for process in deployment.processes])
         broker.create_topic(deployment.changelog, PARTITIONS, EAGER)
         targets = [deployment.create_target(name, 2, STAMPED) for name in "ab"]
