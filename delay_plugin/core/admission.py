@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from operator import itemgetter
 from typing import Final
 
 from delay_plugin.core.batch import Batch
@@ -13,6 +14,7 @@ from delay_plugin.core.inbox import Chunk, Group
 from delay_plugin.core.layout import Layout
 from delay_plugin.core.outgoing import OVERHEAD_BYTES, Record, misfit, too_large
 from delay_plugin.core.target import Health, Target
+from delay_plugin.core.victims import Victims
 from delay_plugin.protocol.durations import format_duration
 from delay_plugin.protocol.instants import format_instant
 from delay_plugin.protocol.refusal import Code, Refusal
@@ -27,6 +29,8 @@ Named = list[tuple[Action, bytes, Timer]]
 _TO_REUSE: Final = "To use the id again, send it with delay-action: replace."
 _STILL_WAITING: Final = Refusal(Code.DUPLICATE, f"A timer with this target, key and id is waiting. {_TO_REUSE}")
 
+_identity = itemgetter(1)
+
 
 def _surely_fits(packed_bytes: int, limit: int) -> bool:
     """Packed, a record takes nearly what it does on the wire. That spares most the cost of measuring exactly."""
@@ -38,6 +42,7 @@ class Admission:
 
     def __init__(self, book: Book, batch: Batch, gates: Gates, settings: Settings, layout: Layout) -> None:
         self._book, self._batch, self._gates, self._settings, self._layout = book, batch, gates, settings, layout
+        self._victims = Victims(book)
         self._unmatched: list[tuple[bytes, int, bool]] = []
 
     def apply_forward(self, forward: Forward) -> None:
@@ -49,8 +54,10 @@ class Admission:
                 continue
             # Only older timers. Of two replaces in one millisecond, the one in the higher partition counts as newer.
             newest = sent_ms, NEVER if is_cancel else forward.origin
-            if ids.locate(row) and (WAITING.unpack_from(row)[2], self._batch.partition) < newest:
-                self._batch.outcomes[self._kill(row) or "", "cancelled" if is_cancel else "replaced"] += 1
+            if (found := ids.locate(row)) and (WAITING.unpack_from(row)[2], self._batch.partition) < newest:
+                self._victims.add(row)
+                self._victims.kill()
+                self._batch.outcomes[found[0].target, "cancelled" if is_cancel else "replaced"] += 1
                 self._batch.strays += 1
                 ids.endings[identity] = Ending.CANCELLED.row(sent_ms)
             elif not is_cancel:
@@ -120,9 +127,9 @@ class Admission:
     def _resolve(self, target: str, named: Named) -> list[Timer]:
         """Go through one target's records with an id, in the order sent. Returns the new timers that are left."""
         ids, batch, unmatched = self._book.ids, self._batch, self._unmatched
-        rows, endings = ids.look_up({identity: None for _, identity, _ in named}), ids.endings
+        rows, endings = ids.look_up(map(_identity, named)), ids.endings
         fresh: dict[bytes, Timer] = {}
-        scheduled = cancelled = replaced = 0
+        doom, scheduled, cancelled, replaced = self._victims.add, 0, 0, 0
         schedule, cancel, cancelled_ms, cancelled_row = Action.SCHEDULE, Action.CANCEL, -1, b""
         for action, identity, timer in named:
             row, sent_ms = rows[identity], timer[SENT_MS]
@@ -134,7 +141,7 @@ class Admission:
                     batch.refuse(target, timer, self._ended(Code.DUPLICATE, *ending))
                     continue
             else:
-                found = fresh.pop(identity, None) or (row and self._kill(row))
+                found = fresh.pop(identity, None) or (row and doom(row))
                 if not found:
                     unmatched.append((identity, sent_ms, action is cancel))
                 if action is cancel:
@@ -142,7 +149,7 @@ class Admission:
                         if sent_ms != cancelled_ms:
                             cancelled_ms, cancelled_row = sent_ms, Ending.CANCELLED.row(sent_ms)
                         rows[identity] = endings[identity] = cancelled_row
-                        cancelled += bool(found)
+                        cancelled += 1 if found else 0
                     elif ending[0] is Ending.DELIVERED:
                         batch.refuse(target, timer, self._ended(Code.ALREADY_DELIVERED, *ending))
                     continue
@@ -152,6 +159,7 @@ class Admission:
             if row:
                 endings.pop(identity, None)
                 rows[identity] = None
+        self._victims.kill()
         for outcome, count in (("scheduled", scheduled), ("cancelled", cancelled), ("replaced", replaced)):
             batch.outcomes[target, outcome] += count
         return list(fresh.values())
@@ -166,14 +174,6 @@ class Admission:
         elif (ending := self._book.ids.ending(row, sent_ms)) and ending[0] is Ending.CANCELLED and ending[1] > sent_ms:
             # A millisecond less spares the new timer, if it was a replace in a third partition that ended this one.
             self._unmatched.append((identity, ending[1] - 1, True))
-
-    def _kill(self, row: bytes) -> str | None:
-        """Remove the stored timer that a row points to. Returns its target, if it was waiting."""
-        if (found := self._book.ids.locate(row)) is None:
-            return None
-        queue, spot, position = found
-        self._book.touch(queue).kill(spot, 1 << position, WAITING.unpack_from(row)[1])
-        return queue.target
 
     def _ended(self, code: Code, ending: Ending, at_ms: int) -> Refusal:
         what = f"The timer with this target, key and id was {ending.name.lower()} at {format_instant(at_ms)}."

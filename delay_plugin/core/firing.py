@@ -32,6 +32,8 @@ class Firing:
         self._name = queue.target.encode()
         self._delivered_row = Ending.DELIVERED.row(now_ms)
         self._again: list[Timer] = []
+        # Whether timers that caught up went back to the queue, to be taken again.
+        self.has_put_back = False
 
     def deliver(self, timers: list[Timer], gate: Gate, target: Target, retry_for_ms: int) -> int:
         """Returns how many went to the target."""
@@ -72,6 +74,7 @@ class Firing:
             # What comes after a timer that must wait goes back with it, to keep the order.
             length = bisect_left(kept, stop)
             self._again += kept[length:]
+            self.has_put_back = length < len(kept)
             del kept[length:]
         return kept
 

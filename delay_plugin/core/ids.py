@@ -14,6 +14,7 @@ import struct
 from collections.abc import Callable, Iterable, Iterator
 from enum import IntEnum
 from hashlib import blake2b
+from itertools import islice
 from typing import Final
 
 import msgspec
@@ -75,19 +76,19 @@ class Ids:
         rows.update((identity, self.endings[identity]) for identity in self.endings.keys() & rows.keys())
         return rows
 
-    def locate(self, row: bytes) -> tuple[Queue, Spot, int] | None:
-        """Where the timer that a row points to is, if it still waits."""
-        if len(row) == ENDED.size:
-            return None
-        place = row[WAITING.size :]
-        if place not in self._pages:
+    def page_at(self, place: bytes) -> tuple[Queue, Spot] | None:
+        """The page that the tail of a row names, if it exists. An ended row has no such tail."""
+        if place and place not in self._pages:
             spot = Spot.from_bytes(place)
             queue = self._queue_of(spot.queue)
             self._pages[place] = (queue, spot) if queue and self._shelf.holds(spot) else None
-        page, position = self._pages[place], row[0] << 8 | row[1]
-        if page and page[1] not in self._shelf.removed and page[0].is_waiting(page[1], position):
-            return *page, position
-        return None
+        page = self._pages.get(place)
+        return page if page and page[1] not in self._shelf.removed else None
+
+    def locate(self, row: bytes) -> tuple[Queue, Spot, int] | None:
+        """Where the timer that a row points to is, if it still waits."""
+        page, position = self.page_at(row[WAITING.size :]), int.from_bytes(row[:2])
+        return (*page, position) if page and not page[0].gone(page[1]) >> position & 1 else None
 
     def ending(self, row: bytes | None, input_ms: int) -> tuple[Ending, int] | None:
         """How and when an identity ended, if that is still remembered at this point of the input."""
@@ -136,8 +137,9 @@ class Ids:
         return changes
 
     def _runs_of_endings(self) -> Iterator[Changes]:
-        endings, length = list(self.endings.items()), max(1, self._shelf.page_bytes // (LONGEST_IDENTITY + 16))
-        return (dict(endings[start : start + length]) for start in range(0, len(endings), length))
+        endings, length = iter(self.endings.items()), max(1, self._shelf.page_bytes // (LONGEST_IDENTITY + 16))
+        while run := dict(islice(endings, length)):
+            yield run
 
     def _endings_from(self, start: bytes) -> bytes | None:
         return next(iter(self._shelf.rows.keys(start, after(ENDINGS), 1)), None)

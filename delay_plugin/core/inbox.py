@@ -81,12 +81,9 @@ class Inbox:
         chunk = Chunk(now_ms, self.next_offset, self.epoch)
         self._parse(records, chunk)
         for group in chunk.groups.values():
-            timers = group.plain + [timer for _, _, timer in group.named] if group.named else group.plain
-            group.size_bytes = len(pack(timers))
-            chunk.weight += group.size_bytes + len(timers) * TIMER_WEIGHT
-            # A cancel's due time is when it was sent, and that is no reason to hurry.
-            waking = group.plain + [timer for action, _, timer in group.named if action is not Action.CANCEL]
-            group.earliest_ms = min(map(_due, waking), default=NEVER)
+            group.size_bytes = len(pack((group.plain, group.named)))
+            chunk.weight += group.size_bytes + (len(group.plain) + len(group.named)) * TIMER_WEIGHT
+            group.earliest_ms = min(group.earliest_ms, min(map(_due, group.plain), default=NEVER))
             chunk.earliest_ms = min(chunk.earliest_ms, group.earliest_ms)
         chunk.weight += sum(len(pack(timer)) + TIMER_WEIGHT for timer, _ in chunk.refused)
         self._append(chunk)
@@ -138,7 +135,7 @@ class Inbox:
         self.earliest_ms = min(self.earliest_ms, chunk.earliest_ms)
 
     def _parse(self, records: Iterable[InputRecord], chunk: Chunk) -> None:
-        base, max_delay_ms = self.epoch << OFFSET_BITS, self._max_delay_ms
+        base, max_delay_ms, cancel = self.epoch << OFFSET_BITS, self._max_delay_ms, Action.CANCEL
         routes: dict[Plan, tuple[Group, Extra | None, bytes]] = {}
         last_plan, offset, sent_ms = None, chunk.next_offset - 1, 0
         for offset, sent_ms, key, value, headers in records:
@@ -163,10 +160,15 @@ class Inbox:
             if timer_id is None:
                 group.plain.append((due_ms, base + offset, sent_ms, key, value, own_headers, extra, delay_headers))
                 continue
-            if extra is None:
-                named = Extra(timer_id)
-            else:
-                named = Extra(timer_id, extra.partition, extra.expire_after_ms, extra.repeat, shift_ms)
+            named = None
+            # A cancel is no timer, and no reason to hurry.
+            if plan.action is not cancel:
+                if extra is None:
+                    named = Extra(timer_id)
+                else:
+                    named = Extra(timer_id, extra.partition, extra.expire_after_ms, extra.repeat, shift_ms)
+                if due_ms < group.earliest_ms:
+                    group.earliest_ms = due_ms
             timer = (due_ms, base + offset, sent_ms, key, value, own_headers, named, delay_headers)
             group.named.append((plan.action, identity_of(target, key or b"", timer_id), timer))
         chunk.next_offset, chunk.sent_ms = offset + 1, sent_ms
@@ -174,6 +176,8 @@ class Inbox:
 
 def _route(plan: Plan, chunk: Chunk) -> tuple[Group, Extra | None, bytes]:
     group = chunk.groups.get(plan.target) or chunk.groups.setdefault(plan.target, Group())
-    extra = Extra(None, -1 if plan.partition is None else plan.partition, plan.expire_after_ms, plan.repeat)
-    group.highest_partition = max(group.highest_partition, extra.partition)
-    return group, None if extra == Extra() else extra, plan.target.encode()
+    extra = None
+    if plan.partition is not None or plan.expire_after_ms is not None or plan.repeat is not None:
+        extra = Extra(None, -1 if plan.partition is None else plan.partition, plan.expire_after_ms, plan.repeat)
+        group.highest_partition = max(group.highest_partition, extra.partition)
+    return group, extra, plan.target.encode()

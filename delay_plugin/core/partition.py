@@ -27,6 +27,8 @@ from delay_plugin.wheel.timer import NEVER
 CANCEL_MARGIN_MS: Final = 1000
 LINGER_MS: Final = 250
 SMALLEST_SHARE: Final = 32 * 1024
+# A queue that was not served for this long has had downtime, however that came about.
+PASS_GAP_MS: Final = 1000
 
 
 @dataclass(frozen=True, slots=True)
@@ -225,6 +227,16 @@ class Partition:
         groups = (chunk.groups.get(queue.target) for chunk in (self.inbox.chunks if unadmitted is None else unadmitted))
         return min([until_ms, *(group.earliest_ms for group in groups if group)])
 
+    def _pass_ms(self, queue: Queue, turn: Turn) -> int:
+        """The time that repeating timers catch up to.
+
+        It stands still until all of them are through. If it moved on, and going through them took longer than their
+        interval, each would be moved on again before its turn came.
+        """
+        pass_ms, served_ms = queue.catching_up
+        is_under_way = turn.now_ms - served_ms < PASS_GAP_MS and queue.next_due_ms() <= pass_ms
+        return min(pass_ms, turn.until_ms) if is_under_way else turn.until_ms
+
     def _deliver(self, batch: Batch, turn: Turn, unadmitted: list[Chunk]) -> None:
         book, now_ms = self.book, turn.now_ms
         book.reschedule_touched()
@@ -233,10 +245,13 @@ class Partition:
         for queue in list(book.due.values()):
             passage, until_ms = self.passage(queue, now_ms), self._until_ms(queue, turn.until_ms, unadmitted)
             if isinstance(passage, int):
-                timers = book.touch(queue).take(until_ms, ids_until_ms, passage, share, turn.room, now_ms)
+                pass_ms = self._pass_ms(queue, turn)
+                timers = book.touch(queue).take(min(until_ms, pass_ms), ids_until_ms, passage, share, turn.room, now_ms)
                 gate, target = self._gates.gate(queue.target), self._gates.facts(queue.target) or Target()
-                firing = Firing(queue, book.ids, batch, now_ms, turn.until_ms, ids_until_ms)
+                firing = Firing(queue, book.ids, batch, now_ms, pass_ms, ids_until_ms)
                 self._gates.spend(queue.target, firing.deliver(timers, gate, target, self._settings.retry_for_ms))
+                if firing.has_put_back or pass_ms < turn.until_ms:
+                    queue.catching_up = pass_ms, now_ms
             elif passage.refusal:
                 until_ms = min(until_ms, passage.give_up_ms)
                 timers = book.touch(queue).take(until_ms, ids_until_ms, NEVER, share // 4, turn.room, now_ms)

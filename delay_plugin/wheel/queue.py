@@ -72,6 +72,8 @@ class Queue:
         self.stopped_at_ms: int | None = None
         # A page that was closed for lack of memory is named after a timer that has gone. No timer is due before this.
         self._floor_ms = 0
+        # For the caller's use: the time that overdue repeats are being moved on to, and when it last worked on that.
+        self.catching_up = 0, 0
         self._shelf = shelf
         self._open: dict[Spot, OpenPage] = {}
         self._levels: dict[int, Level] = {}
@@ -125,9 +127,9 @@ class Queue:
         self._make_room(room, now_ms)
         return taken
 
-    def is_waiting(self, spot: Spot, position: int) -> bool:
-        """Whether a timer of a page that exists is neither taken nor dead."""
-        return position >= self.state.taken.get(spot.number, 0) and not self._shelf.marks(spot).dead >> position & 1
+    def gone(self, spot: Spot) -> int:
+        """A bit for each position of a page whose timer was taken or is dead."""
+        return (1 << self.state.taken.get(spot.number, 0)) - 1 | self._shelf.marks(spot).dead
 
     def kill(self, spot: Spot, dead: int, dead_bytes: int) -> None:
         """Remove the waiting timers at the positions whose bits are set in `dead`."""

@@ -199,7 +199,7 @@ class World:
             shelf = book.shelf
             stored = shelf.stored_spots(Spot.prefix(found.number), Spot.prefix(found.number + 1), 10**6)
             for spot in [spot for spot in [*stored, *shelf.added] if spot.queue == found.number and shelf.holds(spot)]:
-                timers = {n: timer for n, timer in enumerate(shelf.timers(spot)) if found.is_waiting(spot, n)}
+                timers = {n: timer for n, timer in enumerate(shelf.timers(spot)) if not found.gone(spot) >> n & 1}
                 for timer in timers.values():
                     batch.refuse(target, timer, Refusal(Code.PURGED, "An operator removed it."))
                     if timer[EXTRA] and timer[EXTRA].id:

@@ -195,3 +195,20 @@ def test_a_page_that_was_closed_for_lack_of_memory_lets_the_worker_sleep(monkeyp
     rig.send("soon", ms=100)
     assert rig.run() == ["now"]
     assert rig.scheduler.wake_ms(rig.now_ms) == START_MS + 100
+
+
+def test_repeats_that_take_longer_to_go_through_than_their_interval_still_fire(monkeypatch):
+    rig = Rig()
+    for n in range(3000):
+        rig.send(str(n), id=n, every="1s")
+    rig.settle()
+    decide = rig.scheduler.decide
+    monkeypatch.setattr(rig.scheduler, "decide", lambda now_ms: decide(now_ms, weight=1))
+    rig.now_ms += HOUR
+
+    # A transaction takes about a hundred of them, and a tenth of a second.
+    for _ in range(70):
+        rig.now_ms += 100
+        rig.commit(rig.decide())
+
+    assert len({record.value for record in rig.delivered}) == 3000
