@@ -159,15 +159,17 @@ def incident(here, count):
         print(f"  exactly the {len(keys):,} expected have arrived, each once", flush=True)
 
     good, wrong = [], []
-    due_ms = now_ms() + 15_000 + count // 10
+    due_ms = now_ms() + 60_000
     for number in range(count + count // 100):
+        # The operator steps in while the release is still sending, and before its first timer is due.
+        if number == count // 20:
+            here.run("pause", "orders", label="pause")
+            assert now_ms() < due_ms, "the machine is so slow that timers fell due before the pause"
         is_good = number % 101 == 0
         (good if is_good else wrong).append(key := b"order-%d" % number)
         timing = [("delay-target", b"orders"), ("delay-until", b"%d" % (due_ms + number % 10_000))]
         here.send(key, [*timing, ("release", b"41" if is_good else b"42")])
     here.producer.flush()
-    here.run("pause", "orders", label="pause")
-    assert now_ms() < due_ms, "sending took so long that timers fell due before the pause"
     bad = ("--target", "orders", "--header", "release=42")
     assert here.run("purge", *bad, label="purge (count)")["total"] == len(wrong)
     assert here.run("purge", *bad, "--yes", label="purge --yes")["total"] == len(wrong)

@@ -9,7 +9,7 @@ from delay_plugin import clock
 from delay_plugin.core.gates import Wait
 from delay_plugin.ops.job import Job, Steps
 from delay_plugin.ops.messages import MOST_TARGETS, OTHER_TARGETS, AskHistogram, TargetStats
-from delay_plugin.ops.pages import Pages, decode_timer, end_ms, gone
+from delay_plugin.ops.pages import Pages, decode_timer, end_ms, gone, position_of
 from delay_plugin.ops.results import add_up
 from delay_plugin.ops.selection import Selection
 from delay_plugin.wheel.page import Spot
@@ -60,6 +60,7 @@ def _buckets(job: Job, pages: Pages, numbers: list[int], edges_ms: list[int]) ->
     buckets = [0.0] * len(edges_ms)
     across: list[tuple[Spot, int]] = []
     for number in numbers:
+        yield None
         for spot in pages.stored(number):
             index = bisect_right(edges_ms, spot.first_ms)
             if index == len(edges_ms) or number not in job.partition.book.queues:
@@ -77,7 +78,7 @@ def _buckets(job: Job, pages: Pages, numbers: list[int], edges_ms: list[int]) ->
             ends, last_ms = [0], decode_timer(timers[-1])[DUE_MS]
             first, last = bisect_right(edges_ms, spot.first_ms), bisect_right(edges_ms, last_ms)
             for edge_ms in edges_ms[first : last + 1]:
-                ends.append(bisect_left(timers, edge_ms, ends[-1], key=lambda raw: decode_timer(raw)[DUE_MS]))
+                ends.append(position_of(timers, edge_ms))
             for index, (start, end) in enumerate(pairwise(ends), first):
                 buckets[index] += ((waiting & (1 << end) - 1) >> start).bit_count() * stands_for / waiting.bit_count()
         yield None

@@ -117,7 +117,8 @@ class Desk(Listener):
         now, partitions = time.monotonic(), engine.scheduler.partitions
         stop_at = now + slice_s
         for key, task in list(self._tasks.items()):
-            if partitions.get(key[1]) is not task.job.partition or now > task.asked_at + LEASE_S:
+            is_abandoned = now > task.asked_at + LEASE_S and not task.job.partition.edits
+            if is_abandoned or partitions.get(key[1]) is not task.job.partition:
                 del self._tasks[key]
                 continue
             if time.monotonic() >= stop_at:

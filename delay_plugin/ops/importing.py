@@ -99,7 +99,7 @@ class Import:
                 parse(headers, key, 0)
             except Refusal as refusal:
                 raise _refusal(f"Line {number}: {refusal.message}.") from None
-            if not self._outbox.fits(entry):
+            if not entry.fits(self._outbox.max_bytes):
                 raise _refusal(
                     f"Line {number} is over the {self._outbox.max_bytes:,} bytes that "
                     f"{self._operator.cluster.input_topic} takes. Raise its max.message.bytes."

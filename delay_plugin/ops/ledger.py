@@ -26,8 +26,10 @@ class Run(msgspec.Struct, array_like=True):
     newest_ms: int
     end_offset: int
     last_rank: Rank
+    # It also left out what was too large for the input topic at the time.
+    max_bytes: int
 
-    def has_sent(self, letter: Letter, rank: Rank) -> bool:
+    def covers(self, letter: Letter, rank: Rank) -> bool:
         is_in_range = letter.offset < self.end_offset and letter.written_ms > self.after_ms
         return is_in_range and rank <= self.last_rank and self.wanted.has(letter)
 

@@ -9,7 +9,7 @@ from delay_plugin.core.checkpoint import offset_of
 from delay_plugin.core.ids import identity_of
 from delay_plugin.ops.job import Job, Steps
 from delay_plugin.ops.messages import MOST_TIMERS, AskIdentity, AskList, Ended, Place, TimerInfo
-from delay_plugin.ops.pages import decode_timer, end_ms, gone, positions_left
+from delay_plugin.ops.pages import decode_timer, end_ms, gone, position_of, positions_left
 from delay_plugin.protocol.durations import format_duration
 from delay_plugin.protocol.instants import format_instant
 from delay_plugin.protocol.repeats import Repeat
@@ -32,15 +32,17 @@ def listing(job: Job, question: AskList) -> Steps:
     def may_be_sooner(spot: Spot) -> bool:
         return (spot.first_ms, partition.number, spot.first_sequence) < bound
 
-    def spots() -> Iterator[Spot]:
+    def spots() -> Iterator[Spot | None]:
         for number in pages.queues():
+            yield None
             yield from takewhile(may_be_sooner, pages.stored(number))
         yield from filter(may_be_sooner, pages.written_since())
 
     for spot in spots():
-        if end_ms(spot) > after[0] and (packed := pages.packed_timers(spot)):
+        if spot and end_ms(spot) > after[0] and (packed := pages.packed_timers(spot)):
             target, found = partition.book.queues[spot.queue].target, 0
-            for position in positions_left(spot, gone(partition.book, spot)):
+            too_soon = (1 << position_of(packed, max(after[0], selection.due_from_ms))) - 1
+            for position in positions_left(spot, gone(partition.book, spot) | too_soon):
                 timer = decode_timer(packed[position])
                 place = timer[DUE_MS], partition.number, timer[SEQUENCE]
                 if place >= bound or found == most:

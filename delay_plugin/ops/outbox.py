@@ -40,6 +40,10 @@ class Entry(NamedTuple):
     # None leaves the headers as they are.
     due_ms: int | None
 
+    def fits(self, max_bytes: int) -> bool:
+        # Measuring exactly is slow. The last margin is for a longer time header.
+        return len(_encode(self)) * 2 + 256 <= max_bytes or Record(*self[1:4]).wire_bytes() + 32 <= max_bytes
+
 
 _encode: Final = msgspec.msgpack.Encoder().encode
 _decode: Final = msgspec.msgpack.Decoder(Entry).decode
@@ -81,11 +85,6 @@ class Outbox:
             if offset.error:
                 raise failure(offset.error, f"read the progress kept in group {group}")
         return {offset.partition: offset.metadata or "" for offset in offsets}
-
-    def fits(self, entry: Entry) -> bool:
-        # The margin is for a longer time header.
-        rough_bytes = len(_encode(entry)) * 2 + 256
-        return rough_bytes <= self.max_bytes or Record(*entry[1:4]).wire_bytes() + 32 <= self.max_bytes
 
     def send(self, queued: "Sorted", notes_after: Callable[[Rank], Notes], progress: Progress | None) -> None:
         producer, topic, done = self._producer, self._link.cluster.input_topic, 0

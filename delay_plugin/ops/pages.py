@@ -1,5 +1,6 @@
 """Reads a partition's pages between transactions, without opening them in their queues."""
 
+from bisect import bisect_left
 from collections import deque
 from collections.abc import Iterable, Iterator
 from heapq import merge
@@ -9,14 +10,16 @@ from typing import Final
 import msgspec
 import zstandard
 
+from delay_plugin import clock
 from delay_plugin.core.batch import Batch
 from delay_plugin.core.book import Book
+from delay_plugin.core.firing import LATEST_RETRY_MS
 from delay_plugin.core.partition import Partition
 from delay_plugin.ops.selection import Selection
 from delay_plugin.wheel.levels import LOOSE, SLOT_BITS
 from delay_plugin.wheel.page import Marks, Page, Spot
 from delay_plugin.wheel.rows import MARKS, PAGE, WHEEL, scan
-from delay_plugin.wheel.timer import NEVER, StoredTimer, Timer
+from delay_plugin.wheel.timer import DUE_MS, NEVER, StoredTimer, Timer
 
 _page_decoder: Final = msgspec.msgpack.Decoder(Page)
 _cut_decoder: Final = msgspec.msgpack.Decoder(tuple[str, list[msgspec.Raw]])
@@ -38,9 +41,14 @@ def gone(book: Book, spot: Spot) -> int:
 
 
 def positions_left(spot: Spot, gone_bits: int) -> Iterable[int]:
-    if not gone_bits:
-        return range(spot.length)
+    if not gone_bits & gone_bits + 1:
+        return range(gone_bits.bit_length(), spot.length)
     return [position for position, bit in enumerate(reversed(f"{gone_bits:0{spot.length}b}")) if bit == "0"]
+
+
+def position_of(packed: list[msgspec.Raw], at_ms: int) -> int:
+    """Of the first timer that is filed at or after this time."""
+    return bisect_left(packed, at_ms, key=lambda raw: decode_timer(raw)[DUE_MS])
 
 
 class Pages:
@@ -94,7 +102,9 @@ class Pages:
         return (spot for spot in spots if spot.number < self._first_new)
 
     def _packed(self, spot: Spot) -> bytes | None:
-        # A page's first time rules nothing out: a timer that is being retried is filed later than it was due.
+        # A timer that is being retried is filed later than it was due, but never far ahead.
+        if spot.first_ms >= max(self._selection.due_before_ms, clock.now_ms() + 2 * LATEST_RETRY_MS):
+            return None
         if end_ms(spot) <= self._selection.due_from_ms or (self._selection.id is not None and not spot.has_ids):
             return None
         if (stored := self._partition.book.mirror.rows.get(PAGE + spot.to_bytes())) is None:

@@ -85,7 +85,8 @@ class Redrive:
             return Skip.INCOMPLETE
         headers = without(letter.headers, names.DELAYED_NAMES)
         try:
-            plan = parse(headers, letter.key, min(letter.written_ms, letter.due_ms or letter.written_ms) - 1)[0]
+            # A series that has a due time was accepted once, however near its end is by now.
+            plan = parse(headers, letter.key, letter.written_ms if letter.due_ms is None else 0)[0]
         except Refusal:
             return Skip.UNREADABLE
         if letter.reason == Code.EXPIRED:
@@ -95,21 +96,21 @@ class Redrive:
         entry = Entry(
             partition, letter.key, letter.value, headers, None if plan.action is Action.CANCEL else letter.due_ms
         )
-        if not self._outbox.fits(entry):
+        if not entry.fits(self._outbox.max_bytes):
             return Skip.TOO_LARGE
         ledger = self._ledgers[letter.partition]
-        if any(run.has_sent(letter, rank) for run in ledger.runs):
+        if any(run.covers(letter, rank) and entry.fits(run.max_bytes) for run in ledger.runs):
             return Skip.ALREADY_SENT
         return Skip.OLD if letter.written_ms <= ledger.unsure_ms and not self._include_old else entry
 
     def _notes_after(self, rank: Rank) -> Notes:
         """Every partition's ledger is committed, which keeps Kafka from expiring it."""
-        notes = {}
+        notes, max_bytes = {}, self._outbox.max_bytes
         for number, ledger in self._ledgers.items():
             run = None
             if number in self._newest_ms:
                 after_ms = -1 if self._include_old else ledger.unsure_ms
-                run = Run(self._wanted, after_ms, self._newest_ms[number], self._ends[number], rank)
+                run = Run(self._wanted, after_ms, self._newest_ms[number], self._ends[number], rank, max_bytes)
             notes[number] = ledger.note_with(run)
         return notes
 

@@ -118,6 +118,23 @@ def test_an_interrupted_redrive_and_one_with_another_filter_send_each_letter_onc
     assert sorted(map(int, values(site.read(target).take(201, then_s=1)))) == list(range(201))
 
 
+def test_a_purged_series_comes_back_with_its_last_occurrence(site):
+    target, first_ms = site.create_target("series"), now_ms() - 1_800_000
+    site.send(b"", b"k", target=target, every="1h", until=first_ms, count=2, id="s")
+    site.send(b"", b"ending", target=target, every="1h", end=now_ms() + 3_660_000, id="s")
+    site.read(target).take(1)
+    site.settle()
+    before = ask(site, "list", "-t", target)["timers"]
+    assert ask(site, "purge", "-t", target, "--yes")["total"] == 2
+    assert ask(site, "redrive", "-t", target, "--yes")["total"] == 2
+    site.settle()
+    after = ask(site, "list", "-t", target)["timers"]
+    assert [(t["key"], t["due_ms"], t["partition"]) for t in after] == [
+        (t["key"], t["due_ms"], t["partition"]) for t in before
+    ]
+    assert after[0]["repeat"] == "every 1h, 1 times"
+
+
 def test_an_import_delivers_what_was_exported_once_however_often_it_is_run(site, deployment, tmp_path, monkeypatch):
     target, file, due_ms = site.create_target("move"), tmp_path / "timers.jsonl", now_ms() - 1000
     site.send(b"tick", b"series", target=target, every="1h", until=due_ms - 3_590_000, count=2, id="s")

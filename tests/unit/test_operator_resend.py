@@ -60,7 +60,7 @@ def test_a_full_ledger_forgets_old_runs_and_is_then_unsure_of_their_letters():
     rng, note = random.Random(0), ""
     assert Ledger.from_note(note, NOON_MS).unsure_ms == NOON_MS - KEPT_MS
     for number in range(200):
-        run = Run(LetterFilter(Selection(key=rng.randbytes(40))), 0, NOON_MS + number, number, (1, 2, 3, 4))
+        run = Run(LetterFilter(Selection(key=rng.randbytes(40))), 0, NOON_MS + number, number, (1, 2, 3, 4), 1000)
         note = Ledger.from_note(note, NOON_MS).note_with(run)
         assert len(note) <= NOTE_BYTES
     ledger = Ledger.from_note(note, NOON_MS)
