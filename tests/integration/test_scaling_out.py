@@ -11,7 +11,8 @@ READY = "partition ready"
 def test_workers_and_processes_join_and_leave_under_load_with_48_partitions(deployment):
     deployment.partitions = 48
     targets = [deployment.create_target("stamped", 2, STAMPED)]
-    first = deployment.start()
+    first = deployment.launch()
+    wait_until_logged(first, READY, 48)
     load = Load(deployment, targets, seed=2, timers=8000, seconds=15)
     with ThreadPoolExecutor() as pool:
         sending = pool.submit(load.run)
