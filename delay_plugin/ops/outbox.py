@@ -1,18 +1,20 @@
 """Sends records to the input topic in order of due time, each transaction together with a note of how far it got."""
 
 import sqlite3
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from typing import Final, NamedTuple
 
 import msgspec
-from confluent_kafka import ConsumerGroupTopicPartitions, KafkaError, KafkaException, Producer, TopicPartition
+from confluent_kafka import KafkaError, KafkaException, Producer, TopicPartition
 
 from delay_plugin import clock
 from delay_plugin.core.outgoing import Record
 from delay_plugin.errors import SetupError
 from delay_plugin.kafka import clients
 from delay_plugin.kafka.describe import DEFAULT_MAX_BYTES, configs
+from delay_plugin.kafka.reading import is_denied
 from delay_plugin.ops.letters import Progress
 from delay_plugin.ops.link import REQUEST_S, Link, explained, failure
 from delay_plugin.ops.resend import due_again
@@ -76,15 +78,20 @@ class Outbox:
 
     def notes(self) -> Notes:
         wanted = [TopicPartition(self._notes_topic, number) for number in self._link.partitions(self._notes_topic)]
-        admin, group = self._link.admin, self._group["group.id"]
-        with explained(f"read the progress kept in group {group}"):
-            request = ConsumerGroupTopicPartitions(str(group), wanted)
-            asked = admin.list_consumer_group_offsets([request], require_stable=True, request_timeout=PATIENCE_S)
-            offsets = admin.result(asked[str(group)]).topic_partitions
-        for offset in offsets:
-            if offset.error:
-                raise failure(offset.error, f"read the progress kept in group {group}")
-        return {offset.partition: offset.metadata or "" for offset in offsets}
+        doing, give_up_at = f"read the progress kept in group {self._group['group.id']}", time.monotonic() + PATIENCE_S
+        with closing(clients.consumer(self._link.cluster, fixed=self._group)) as consumer:
+            while True:
+                try:
+                    offsets = consumer.committed(wanted, PATIENCE_S)
+                    error = next((offset.error for offset in offsets if offset.error), None)
+                except KafkaException as raised:
+                    error = raised.args[0]
+                if error is None:
+                    return {offset.partition: offset.metadata or "" for offset in offsets}
+                # On a new cluster, the group's coordinator takes a moment to settle.
+                if is_denied(error) or time.monotonic() > give_up_at:
+                    raise failure(error, doing)
+                time.sleep(0.1)
 
     def send(self, queued: "Sorted", notes_after: Callable[[Rank], Notes], progress: Progress | None) -> None:
         producer, topic, done = self._producer, self._link.cluster.input_topic, 0
