@@ -24,8 +24,12 @@ def costs(rows: Sequence[Row], file: Path) -> None:
     ):
         for name, colour, marker in zip(dict.fromkeys(row["Design"] for row in rows), _COLOURS, _MARKERS, strict=False):
             points = np.array([(row["Timers"], row[column]) for row in rows if row["Design"] == name])
-            axes.loglog(*points.T, color=colour, marker=marker, label=name)
+            axes.loglog(*points.clip(0.01).T, color=colour, marker=marker, label=name)
         axes.set(title=title, xlabel="Timers")
+        axes.minorticks_off()
+        low, high = np.log10(axes.dataLim.intervaly)
+        axes.set_ylim(10 ** np.floor(low), 10 ** np.ceil(high))
+        axes.xaxis.set_major_formatter(lambda x, _: f"{x / 1e6:g}M" if x >= 1e6 else f"{x / 1e3:g}k")
         axes.yaxis.set_major_formatter("{x:,g}")
     figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)
     _save(figure, file)
