@@ -19,7 +19,7 @@ def proxied(tmp_path_factory):
         kafka = LocalKafka(tmp_path_factory.mktemp("kafka"), advertised_ports=[proxy.port])
         proxy.broker_port = kafka.brokers[0].ports["PLAINTEXT"]
         with kafka:
-            yield proxy, Broker(kafka.address, {"bootstrap.servers": kafka.direct_address})
+            yield proxy, Broker(kafka.address, {"bootstrap.servers": kafka.direct_address}), kafka.brokers[0]
 
 
 @pytest.fixture
@@ -59,7 +59,7 @@ def test_a_cancel_wins_while_the_worker_cannot_learn_where_the_input_ends(deploy
 
     def rule(_, api):
         asked.append(api)
-        return Fate.UNANSWERED if api in (FETCH, LIST_OFFSETS) else None
+        return {FETCH: Fate.UNANSWERED, LIST_OFFSETS: Fate.CUT}.get(api)
 
     proxy.rules.append(rule)
     # Fetches that began before the rule would still be answered.
@@ -72,3 +72,14 @@ def test_a_cancel_wins_while_the_worker_cannot_learn_where_the_input_ends(deploy
     proxy.rules.clear()
     proxy.cut_muted()
     assert all_delivered(deployment) == []
+
+
+def test_a_broker_that_is_gone_for_longer_than_a_session_ends_nothing(deployment, worker, proxied):
+    sent, node = send_for_later(deployment), proxied[2]
+    node.kill()
+    move_clock(worker)
+    wait_until_logged(worker, "waiting for Kafka")
+    wait_until_logged(worker, "session timed out")
+    node.start()
+    assert all_delivered(deployment) == sent
+    assert worker.alive
