@@ -10,11 +10,10 @@ import time
 import weakref
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future, wait
-from contextlib import suppress
 from types import MappingProxyType
 from typing import Any, TypeVar
 
-from confluent_kafka import Consumer, KafkaError, KafkaException, Producer
+from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, TopicCollection
 from confluent_kafka.admin import AdminClient
 
 from delay_plugin.errors import SetupError
@@ -29,6 +28,8 @@ T = TypeVar("T")
 POLL_S = 0.25
 # Long enough that a client with the right settings has been answered, or told why not.
 POLLS_BEFORE_PROBE = 6
+# About this many seconds, which is longer than a client takes to give up on a broker that hangs.
+MISSES_BEFORE_STRANDED = 12
 
 _NOTHING: Mapping[str, Any] = MappingProxyType({})
 _DEFAULTS = {
@@ -53,7 +54,11 @@ class Admin(AdminClient):
         self.connection = Connection(config)
         config = {**config, "error_cb": self.connection.note}
         super().__init__(config)
+        self._config: dict[str, Any] = config
         self._unanswered = False
+        self._misses = 0
+        # Set once this client gets no answers although a new one does. Its owner must then replace it.
+        self.is_stranded = False
         threading.Thread(target=_poll_while_used, args=(weakref.ref(self),), name="admin-poll", daemon=True).start()
 
     def result(self, future: "Future[T]") -> T:
@@ -71,14 +76,34 @@ class Admin(AdminClient):
         self.connection.answered = True
         return future.result()
 
+    def broker_ids(self, cluster: Cluster, timeout_s: float) -> list[int]:
+        # Not `describe_cluster`: librdkafka aborts the process if the answer to that has no brokers.
+        if brokers := self.list_topics(cluster.input_topic, timeout=timeout_s).brokers:
+            return list(brokers)
+        raise KafkaException(KafkaError(KafkaError._ALL_BROKERS_DOWN))
+
     def serve(self) -> None:
         self.poll(0)
         # Every request goes to the one broker that the last metadata named. If that broker is gone, librdkafka
         # keeps waiting for it until its next routine refresh, minutes later. New metadata names another.
-        if self._unanswered:
-            with suppress(KafkaException):
-                self.list_topics(timeout=1)
-                self._unanswered = False
+        if not self._unanswered or self.is_stranded:
+            return
+        if _is_answered(self):
+            self._unanswered, self._misses = False, 0
+            return
+        self._misses += 1
+        # After an outage, an admin client has been seen to stay deaf for good.
+        if self.connection.answered and self._misses % MISSES_BEFORE_STRANDED == 0:
+            fresh = AdminClient({key: value for key, value in self._config.items() if key != "error_cb"})
+            self.is_stranded = _is_answered(fresh) and not any(_is_answered(self) for _ in range(3))
+
+
+def _is_answered(client: AdminClient) -> bool:
+    try:
+        client.poll(0)
+        return bool(client.list_topics(timeout=1).brokers)
+    except KafkaException:
+        return False
 
 
 def producer(cluster: Cluster, tuning: Mapping[str, Any] = _NOTHING, fixed: Mapping[str, Any] = _NOTHING) -> Producer:
@@ -98,7 +123,13 @@ def admin(cluster: Cluster, tuning: Mapping[str, Any] = _NOTHING) -> Admin:
 def check_connection(cluster: Cluster, timeout_s: float = 10) -> Admin:
     """A connected admin client. Raises SetupError if the cluster refuses us, KafkaException if it does not answer."""
     client = admin(cluster)
-    client.result(client.describe_cluster(request_timeout=timeout_s))
+    topic = cluster.input_topic
+    try:
+        client.result(client.describe_topics(TopicCollection([topic]), request_timeout=timeout_s)[topic])
+    except KafkaException as failure:
+        # That the topic is missing or hidden is an answer too.
+        if failure.args[0].code() < 0:
+            raise
     return client
 
 

@@ -32,7 +32,10 @@ class Control:
     def read(self, now_ms: int) -> bool:
         """Never waits. Returns whether there may be more."""
         partitions = self._scheduler.partitions.values()
-        if not partitions or max(partition.forwards.size_bytes for partition in partitions) > MOST_FORWARD_BYTES:
+        if not partitions:
+            self.reset()
+            return False
+        if max(partition.forwards.size_bytes for partition in partitions) > MOST_FORWARD_BYTES:
             return False
         wanted = min(partition.control_offset for partition in partitions)
         if wanted < self._next_offset or not self._reader.partitions:

@@ -5,6 +5,7 @@ it from a worker that has lost its place in the group. So once the offset is set
 last owner has either finished or can never commit, and the changelog's end is the partition's true state.
 """
 
+import time
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
@@ -12,7 +13,7 @@ from dataclasses import dataclass
 from typing import Final
 
 import structlog
-from confluent_kafka import ConsumerGroupTopicPartitions, KafkaError, KafkaException, TopicPartition
+from confluent_kafka import KafkaError, KafkaException, TopicPartition
 
 from delay_plugin.kafka import clients
 from delay_plugin.kafka.failures import PRODUCER_FAILURES
@@ -25,6 +26,7 @@ log = structlog.get_logger()
 # A living worker's transaction ends well within this.
 SETTLE_S: Final = 1.0
 REQUEST_S: Final = 3.0
+RECONNECT_AFTER_S: Final = 8.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,11 +40,18 @@ class Handover:
 class Takeover:
     def __init__(self, cluster: Cluster, admin: clients.Admin, own_id: Callable[[], str]) -> None:
         self._cluster, self._admin, self._own_id = cluster, admin, own_id
-        self._consumer = clients.consumer(cluster, {"retry.backoff.ms": 10}, {"isolation.level": "read_committed"})
+        self._unsettled_since: float | None = None
+        self._connect()
 
     def settle(self, numbers: list[int]) -> dict[int, Handover]:
         """For those of the partitions that are settled by now. Raises KafkaException if the cluster does not answer."""
+        # Clients that lay idle through an outage may have lost their way to the cluster.
+        self._unsettled_since = self._unsettled_since or time.monotonic()
+        if time.monotonic() > self._unsettled_since + RECONNECT_AFTER_S:
+            self.close()
+            self._connect()
         self._consumer.poll(0)
+        self._peeker.poll(0)
         receipts: dict[int, Receipt | None] = {}
         for owner, partitions in self._by_last_owner(numbers).items():
             try:
@@ -56,6 +65,7 @@ class Takeover:
             receipts |= {o.partition: Receipt.from_text(o.metadata) for o in offsets if o.error is None}
         if not receipts:
             return {}
+        self._unsettled_since = None
         starts = ask_offsets(self._admin, self._cluster.changelog_topic, receipts, REQUEST_S, earliest=True)
         ends = self.changelog_ends(list(receipts))
         control_range = offset_range(self._admin, self._cluster.control_topic, 0, REQUEST_S)
@@ -71,13 +81,20 @@ class Takeover:
 
     def close(self) -> None:
         close_later(self._consumer)
+        close_later(self._peeker)
+
+    def _connect(self) -> None:
+        tuning = {"retry.backoff.ms": 10}
+        self._consumer = clients.consumer(self._cluster, tuning, {"isolation.level": "read_committed"})
+        # Sees the last offsets without waiting for them to settle. An admin client could too, but librdkafka crashes
+        # the process if one of those is told that the group's coordinator has moved.
+        self._peeker = clients.consumer(self._cluster, tuning, {"isolation.level": "read_uncommitted"})
+        self._unsettled_since = None
 
     def _by_last_owner(self, numbers: list[int]) -> dict[str, list[TopicPartition]]:
-        group, topic = self._cluster.group, self._cluster.input_topic
-        request = ConsumerGroupTopicPartitions(group, [TopicPartition(topic, number) for number in numbers])
-        answer = self._admin.list_consumer_group_offsets([request], request_timeout=REQUEST_S)[group].result()
+        topic = self._cluster.input_topic
         owners = defaultdict(list)
-        for offset in answer.topic_partitions:
+        for offset in self._peeker.committed([TopicPartition(topic, number) for number in numbers], REQUEST_S):
             receipt = Receipt.from_text(offset.metadata)
             owners[receipt.transactional_id if receipt else ""].append(TopicPartition(topic, offset.partition))
         return owners

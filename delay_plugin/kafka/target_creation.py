@@ -31,7 +31,7 @@ class TargetCreator:
             self.creates = True
             return
         admin = self._admin
-        broker = str(admin.result(admin.describe_cluster(request_timeout=TIMEOUT_S)).nodes[0].id)
+        broker = str(admin.broker_ids(self._settings.cluster, TIMEOUT_S)[0])
         config = configs(admin, [broker], TIMEOUT_S, ResourceType.BROKER)[broker]
         enabled = None if isinstance(config, KafkaError) else config.get("auto.create.topics.enable")
         self.creates = None if enabled is None else enabled == "true"

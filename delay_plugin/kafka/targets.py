@@ -85,6 +85,10 @@ class TargetWatch(threading.Thread):
         self._urgent.update(topics)
         self._wake.set()
 
+    @property
+    def is_stranded(self) -> bool:
+        return self._admin.is_stranded
+
     def stop(self) -> None:
         self._stopping = True
         self._wake.set()

@@ -94,9 +94,7 @@ def _wait_until(admin: Admin, cluster: Cluster, done: Callable[[Found], bool]) -
 
 def _create_missing(admin: Admin, settings: Settings, found: Found, missing: list[str]) -> Found:
     cluster = settings.cluster
-    replicas = settings.replication_factor or min(
-        3, len(admin.result(admin.describe_cluster(request_timeout=REQUEST_TIMEOUT_S)).nodes)
-    )
+    replicas = settings.replication_factor or min(3, len(admin.broker_ids(cluster, REQUEST_TIMEOUT_S)))
     for topic in missing:
         # The count of whichever exists wins, so workers that race with different --partitions still agree.
         model = found.get(cluster.input_topic) or found.get(cluster.changelog_topic)

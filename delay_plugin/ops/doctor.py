@@ -10,7 +10,7 @@ from confluent_kafka import KafkaError, KafkaException
 from delay_plugin.core.gates import Wait
 from delay_plugin.errors import SetupError
 from delay_plugin.kafka.definitions import definitions
-from delay_plugin.kafka.describe import configs, lacks
+from delay_plugin.kafka.describe import configs, describe, lacks
 from delay_plugin.kafka.topic_checks import hazards
 from delay_plugin.ops.client import Operator
 from delay_plugin.ops.link import REQUEST_S, SEE_ACLS, explained
@@ -66,7 +66,8 @@ def examine(operator: Operator) -> Iterator[Finding]:
 def _connection(operator: Operator) -> Iterator[Finding]:
     admin = operator.link.admin
     with explained("connect"):
-        brokers = admin.result(admin.describe_cluster(request_timeout=REQUEST_S)).nodes
+        describe(admin, [operator.cluster.input_topic], REQUEST_S)
+        brokers = admin.broker_ids(operator.cluster, REQUEST_S)
     yield Finding("connection", Status.OK, f"brokers: {len(brokers)}")
 
 

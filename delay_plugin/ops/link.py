@@ -3,7 +3,6 @@
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import cached_property
 from typing import Final
 
 from confluent_kafka import KafkaError, KafkaException, Message
@@ -37,10 +36,13 @@ def explained(doing: str) -> Iterator[None]:
 class Link:
     def __init__(self, cluster: Cluster) -> None:
         self.cluster = cluster
+        self._admin: clients.Admin | None = None
 
-    @cached_property
+    @property
     def admin(self) -> clients.Admin:
-        return clients.admin(self.cluster, {"retry.backoff.ms": 10})
+        if self._admin is None or self._admin.is_stranded:
+            self._admin = clients.admin(self.cluster, {"retry.backoff.ms": 10})
+        return self._admin
 
     def topic(self, name: str) -> TopicDescription:
         with explained(f"look at topic {name}"):

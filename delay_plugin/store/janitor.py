@@ -21,7 +21,7 @@ MOST_ROUNDS_WITH_GARBAGE: Final = 10
 class Janitor(threading.Thread):
     def __init__(self, database: Database) -> None:
         super().__init__(name="janitor", daemon=True)
-        self._database = database
+        self.database = database
         self._stopping = threading.Event()
         self._rounds_with_garbage = 0
         self.error: Exception | None = None
@@ -31,13 +31,13 @@ class Janitor(threading.Thread):
         self._stopping.set()
         # A failure costs only that reading, and must not take the place of the reason for stopping.
         with suppress(InvariantError, SetupError):
-            self._database.flush()
-        self._database.interrupt()
+            self.database.flush()
+        self.database.interrupt()
         self.join()
-        self._database.close()
+        self.database.close()
 
     def run(self) -> None:
-        database, compacted_at = self._database, time.monotonic()
+        database, compacted_at = self.database, time.monotonic()
         try:
             while not self._stopping.wait(FLUSH_EVERY_S):
                 if database.has_unflushed:
@@ -49,7 +49,7 @@ class Janitor(threading.Thread):
             self.error = error
 
     def compact(self) -> None:
-        database = self._database
+        database = self.database
         if database.has_garbage:
             database.has_garbage = False
             database.compact(rewrite_blobs=False)

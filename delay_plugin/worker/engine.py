@@ -100,7 +100,6 @@ class Engine:
         self.input.reset()
         self._control.reset()
         self.transactions.close()
-        self.restorer.join(3)
 
     def _transact(self, at_ms: int) -> None:
         began_at = time.monotonic()
@@ -139,8 +138,6 @@ class Engine:
                 self.scheduler.gates.facts(target)
 
     def _follow_layout(self) -> None:
-        if self.layouts.error:
-            raise self.layouts.error
         old, new = self.scheduler.layout, self.layouts.layout
         if new is None or new == old:
             return

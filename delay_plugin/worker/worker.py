@@ -4,7 +4,7 @@ import gc
 import sys
 import threading
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from typing import TYPE_CHECKING, Final
 
 import structlog
@@ -64,48 +64,54 @@ class Worker:
                 stack.enter_context(serving(self.settings.http, self.settings.cluster, lambda: [meter.read()]))
             for listener in self.listeners:
                 stack.callback(listener.close)
-            admin = clients.admin(self.settings.cluster, {"retry.backoff.ms": 10})
-            layouts = LayoutWatch(self.settings, admin)
-            layouts.start()
-            stack.callback(layouts.stop)
-            while layouts.layout is None:
-                if layouts.error:
-                    raise layouts.error
-                if self._stopping.wait(0.01):
-                    return
-            folder.claim(layouts.layout.changelog_id)
-            self._run_and_rebuild(folder, admin, layouts)
+            self._run_and_rebuild(folder)
 
-    def _run_and_rebuild(self, folder: StateFolder, admin: clients.Admin, layouts: LayoutWatch) -> None:
+    def _run_and_rebuild(self, folder: StateFolder) -> None:
         rebuilt_at = None
         while not self._stopping.is_set():
             try:
-                self._run_engine(folder, admin, layouts)
+                with closing(Janitor(Database(folder.database_path))) as janitor:
+                    janitor.start()
+                    while not self._stopping.is_set():
+                        self._run_connected(folder, janitor)
+                return
             except InvariantError as error:
                 if rebuilt_at is not None and time.monotonic() < rebuilt_at + REBUILD_AGAIN_AFTER_S:
                     raise SetupError(f"Even after a rebuild from the changelog, {error}. See the runbook.") from error
                 log.error("rebuilding the state folder from the changelog", error=str(error))
                 rebuilt_at = time.monotonic()
-            else:
-                return
             # RocksDB stays locked until the last reference to it is gone.
             gc.collect()
             folder.discard_database()
 
-    def _run_engine(self, folder: StateFolder, admin: clients.Admin, layouts: LayoutWatch) -> None:
+    def _run_connected(self, folder: StateFolder, janitor: Janitor) -> None:
+        """Until the worker is to stop, or needs new Kafka clients."""
+
+        def goes_on() -> bool:
+            if error := layouts.error or janitor.error:
+                raise error
+            if is_stranded := admin.is_stranded or (self.engine is not None and self.engine.targets.is_stranded):
+                log.warning("Kafka answers new clients but not this worker's; connecting anew")
+            return not is_stranded and not self._stopping.is_set()
+
+        admin = clients.admin(self.settings.cluster, {"retry.backoff.ms": 10})
+        layouts = LayoutWatch(self.settings, admin)
+        layouts.start()
         with ExitStack() as stack:
-            database = Database(folder.database_path)
-            janitor = Janitor(database)
-            janitor.start()
-            stack.callback(janitor.close)
-            engine = self.engine = Engine(self.settings, admin, layouts, folder, database, self.listeners)
+            stack.callback(layouts.stop)
+            while layouts.layout is None:
+                if not goes_on():
+                    return
+                time.sleep(0.01)
+            folder.claim(layouts.layout.changelog_id)
+            engine = self.engine = Engine(self.settings, admin, layouts, folder, janitor.database, self.listeners)
             stack.callback(setattr, self, "engine", None)
+            # The next engine must have the rows to itself. With none to follow, a stuck restore is left behind.
+            stack.callback(lambda: engine.restorer.join(3 if self._stopping.is_set() else None))
             stack.callback(engine.close)
             log.info("started", name=self.settings.cluster.name, state=str(folder.path))
-            while not self._stopping.is_set():
+            while goes_on():
                 engine.step()
-                if janitor.error:
-                    raise janitor.error
 
 
 def tune_interpreter() -> None:
