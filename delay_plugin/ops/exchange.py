@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Final
 
 import msgspec
-from confluent_kafka import KafkaError, KafkaException, Message, Producer
+from confluent_kafka import ConsumerGroupState, KafkaError, KafkaException, Message, Producer
 
 from delay_plugin.errors import SetupError
 from delay_plugin.kafka import clients
@@ -80,7 +80,7 @@ class Exchange:
             reader.reset()
         if heard_at:
             silence = self._explain_silence()
-            gathered.missing = {n: gathered.obstacles.get(n) or silence(n) for n in heard_at}
+            gathered.missing = {n: gathered.obstacles.get(n) or silence for n in heard_at}
         return gathered
 
     def _replies(self, reader: Reader, request_id: str) -> list[Reply]:
@@ -90,17 +90,19 @@ class Exchange:
         except msgspec.DecodeError as error:
             raise SetupError(f"Cannot read a worker's reply ({error}). Use the release that the workers run.") from None
 
-    def _explain_silence(self) -> Callable[[int], str]:
+    def _explain_silence(self) -> str:
         admin, group = self._link.admin, self._link.cluster.group
+        # Describing the group would say more, but librdkafka may crash if a coordinator hangs up during such a call.
         with suppress(KafkaException):
-            members = admin.result(admin.describe_consumer_groups([group], request_timeout=2)[group]).members
-            hosts = {p.partition: m.host.lstrip("/") for m in members for p in m.assignment.topic_partitions}
-            return lambda number: (
-                f"the worker at {hosts[number]} is restoring, or has just stopped"
-                if number in hosts
-                else ("between workers" if members else "no worker is running")
-            )
-        return lambda _: "no answer"
+            listed = admin.result(admin.list_consumer_groups(request_timeout=2))
+            state = next((found.state for found in listed.valid if found.group_id == group), None)
+            if state is ConsumerGroupState.STABLE:
+                return "its worker is restoring, or has just stopped"
+            if state not in (None, ConsumerGroupState.EMPTY):
+                return "between workers"
+            if not listed.errors:
+                return "no worker is running"
+        return "no answer"
 
 
 def _note(reply: Reply, gathered: Gathered, heard_at: dict[int, float]) -> None:
