@@ -52,7 +52,7 @@ class Proxy:
                 while len(head := stream.read(_HEAD.size)) == _HEAD.size:
                     size, api, _, _, name_bytes = _HEAD.unpack(head)
                     body = stream.read(size + 4 - _HEAD.size)
-                    fates = {rule(body[:name_bytes].decode(), api) for rule in list(self.rules)}
+                    fates = {rule(body[:name_bytes].decode(errors="replace"), api) for rule in list(self.rules)}
                     if Fate.CUT in fates:
                         break
                     if Fate.UNANSWERED in fates:
