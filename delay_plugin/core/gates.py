@@ -25,6 +25,8 @@ HEALTH_POLL_MS: Final = 250
 LONGEST_BACKOFF_MS: Final = 30_000
 # A topic that takes only small batches costs a round trip for each, so it gets fewer timers in a transaction.
 SMALL_LIMIT_BYTES: Final = 256 * 1024
+# Each target costs a transaction some round trips. Without a limit, one with thousands due at once would time out.
+MOST_TARGETS: Final = 100
 MOST_GATES: Final = 10_000
 
 
@@ -86,6 +88,7 @@ class Gates:
         # This worker's part of each rate limit: its share of the partitions.
         self.share = 1.0
         self._gates: dict[str, Gate] = {}
+        self._in_transaction: set[str] = set()
         self._suspects: list[str] = []
         self._on_trial: set[str] = set()
         self.forbidden = lru_cache(MOST_GATES)(self._forbidden)
@@ -137,6 +140,12 @@ class Gates:
             most = min(most, int(gate.tokens))
         return most if most > 0 else Closed(Wait.TARGET_DOWN, now_ms + 1)
 
+    def has_turn(self, name: str) -> bool:
+        """Whether the transaction being decided has room for this target. Those left out are first in the next."""
+        if len(self._in_transaction) < MOST_TARGETS:
+            self._in_transaction.add(name)
+        return name in self._in_transaction
+
     def spend(self, name: str, count: int) -> None:
         gate = self.gate(name)
         gate.tokens -= count
@@ -144,6 +153,7 @@ class Gates:
 
     def begin(self) -> None:
         """Call before deciding a transaction. While a culprit is sought, half of the suspects sit it out."""
+        self._in_transaction.clear()
         half = len(self._suspects) // 2
         self._suspects, self._on_trial = self._suspects[:half], set(self._suspects[half:])
         if len(self._gates) > MOST_GATES:

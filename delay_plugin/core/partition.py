@@ -26,7 +26,7 @@ from delay_plugin.wheel.timer import NEVER
 # The contract's margin: a cancel that was committed this long before the due time wins.
 CANCEL_MARGIN_MS: Final = 1000
 LINGER_MS: Final = 250
-SMALLEST_SHARE: Final = 32 * 1024
+SMALLEST_SHARE: Final = 8 * 1024
 # A queue that was not served for this long has had downtime, however that came about.
 PASS_GAP_MS: Final = 1000
 
@@ -245,6 +245,8 @@ class Partition:
         for queue in list(book.due.values()):
             passage, until_ms = self.passage(queue, now_ms), self._until_ms(queue, turn.until_ms, unadmitted)
             if isinstance(passage, int):
+                if not self._gates.has_turn(queue.target):
+                    continue
                 pass_ms = self._pass_ms(queue, turn)
                 timers = book.touch(queue).take(min(until_ms, pass_ms), ids_until_ms, passage, share, turn.room, now_ms)
                 gate, target = self._gates.gate(queue.target), self._gates.facts(queue.target) or Target()

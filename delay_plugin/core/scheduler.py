@@ -16,7 +16,7 @@ import msgspec
 
 from delay_plugin.core import control
 from delay_plugin.core.batch import Batch
-from delay_plugin.core.gates import Failure, Gates, Targets
+from delay_plugin.core.gates import MOST_TARGETS, Failure, Gates, Targets
 from delay_plugin.core.layout import Layout
 from delay_plugin.core.mirror import Mirror
 from delay_plugin.core.partition import Partition, Turn
@@ -91,7 +91,7 @@ class Scheduler:
         self._order.rotate()
         until_ms, is_full = self._until_ms(now_ms), self.is_full
         awake = [partition for partition in self._order if partition.wake_ms(now_ms, until_ms, is_full) <= now_ms]
-        share = weight // max(1, sum(len(partition.book.due) for partition in awake))
+        share = weight // max(1, sum(min(len(partition.book.due), MOST_TARGETS) for partition in awake))
         free = OPEN_WEIGHT - sum(partition.book.shelf.open_weight for partition in self._order)
         batches = []
         for partition in awake:

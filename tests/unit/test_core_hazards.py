@@ -203,7 +203,7 @@ def test_repeats_that_take_longer_to_go_through_than_their_interval_still_fire(m
         rig.send(str(n), id=n, every="1s")
     rig.settle()
     decide = rig.scheduler.decide
-    monkeypatch.setattr(rig.scheduler, "decide", lambda now_ms: decide(now_ms, weight=1))
+    monkeypatch.setattr(rig.scheduler, "decide", lambda now_ms: decide(now_ms, weight=32_000))
     rig.now_ms += HOUR
 
     # A transaction takes about a hundred of them, and a tenth of a second.
@@ -212,3 +212,16 @@ def test_repeats_that_take_longer_to_go_through_than_their_interval_still_fire(m
         rig.commit(rig.decide())
 
     assert len({record.value for record in rig.delivered}) == 3000
+
+
+def test_many_targets_that_are_due_at_once_share_out_over_transactions():
+    rig = Rig()
+    for n in range(250):
+        rig.send(str(n), ms=SECOND, target=f"target-{n}")
+    rig.settle()
+    rig.now_ms += SECOND
+
+    rig.commit(rig.decide())
+
+    assert len(rig.delivered) == 100
+    assert len(rig.run()) == 150
