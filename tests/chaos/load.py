@@ -88,10 +88,10 @@ class Load:
                 later({"ms": 0})
         elif roll < 98:
             self.send(key, named | {"every": f"{LONGEST_SERIES_MS // 3}ms", "count": 3})
-        elif roll < 99 or now_ms() > self.last_due_ms - 200_000:
+        elif roll < 99 or now_ms() > self.last_due_ms - 65_000:
             self.send(key, named | {"every": "1000ms"})
             later({"action": "cancel"}, 5000)
         else:
-            self.send(key, named | {"cron": "* * * * *", "count": 2})
+            self.send(key, named | {"cron": "* * * * *", "count": 1})
         if random.random() < 0.005:
             self.send(key, random.choice((target | {"for": "soon"}, {"target": "forbidden", "ms": 1})))
