@@ -74,9 +74,13 @@ class Scheduler:
                     partition.forwards.add(offset, now_ms, value)
 
     @property
+    def fill(self) -> float:
+        """How much input is waiting to be committed. From 1 on, it is time to stop reading and commit."""
+        return sum(partition.inbox.weight for partition in self._order) / INBOX_WEIGHT
+
+    @property
     def is_full(self) -> bool:
-        """Whether to stop reading input until some has been committed."""
-        return sum(partition.inbox.weight for partition in self._order) >= INBOX_WEIGHT
+        return self.fill >= 1
 
     def wake_ms(self, now_ms: int) -> int:
         """When to call `decide` next, unless more is read first."""

@@ -20,6 +20,7 @@ log = structlog.get_logger()
 
 # Few enough to stay in the processor's cache, and for small records to pass the size check in one piece.
 READ_RECORDS: Final = 1500
+READ_AHEAD_FILL: Final = 1.5
 # An answer lets timers with an id go for the next second, so this pace keeps them from ever waiting for one.
 ASK_BUSY_MS: Final = 250
 ASK_AHEAD_MS: Final = 700
@@ -54,13 +55,17 @@ class Input:
         self._reader.reset()
         self._answers, self.ends, self._same_topic_ms = {}, {}, 0
 
-    def read(self, timeout_s: float, for_s: float) -> bool:
+    def read_ahead(self) -> bool:
+        """Behind a backlog, read a little for the next transaction while this one is on its way. True if any."""
+        return self._scheduler.is_full and self.read(0, 0, READ_AHEAD_FILL)
+
+    def read(self, timeout_s: float, for_s: float, most_fill: float = 1) -> bool:
         """Wait up to `timeout_s` for records, and go on reading for up to `for_s` while there are more. True if any."""
         partitions = self._scheduler.partitions
         if len(self._reader.partitions) < len(partitions):
             self._reader.add({n: partitions[n].inbox.next_offset for n in partitions.keys() - self._reader.partitions})
             self._asked_ms = 0
-        if not partitions or self._scheduler.is_full:
+        if not partitions or self._scheduler.fill >= most_fill:
             time.sleep(timeout_s)
             return False
         stop_at, has_read = None, False

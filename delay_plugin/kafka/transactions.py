@@ -133,13 +133,18 @@ class Transactions:
         self._is_ready = False
         threading.Thread(target=_discard, args=(self._producer,), name="close", daemon=True).start()
 
-    def commit(self, batches: list[Batch], layout: Layout, proof: Any, not_before_ms: int) -> Outcome:
+    def commit(
+        self, batches: list[Batch], layout: Layout, proof: Any, not_before_ms: int, meanwhile: Callable[[], bool]
+    ) -> Outcome:
+        """`meanwhile` is called while the broker takes the records, until it returns False."""
         self._errors.clear()
         self._unflushed_bytes.clear()
         try:
             self._producer.begin_transaction()
             self._send_offsets(batches, layout, proof)
             self._send_records(batches, layout, not_before_ms)
+            while self._producer.flush(0) and meanwhile():
+                pass
             self._flush()
         except (*PRODUCER_FAILURES, _Stalled, _ClockWentBack) as failure:
             return self._abort(failure)

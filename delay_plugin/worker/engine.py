@@ -109,7 +109,7 @@ class Engine:
             # What woke the loop may be a poll for something that is not there yet.
             time.sleep(min(max(0, at_ms - clock.now_ms()), LEAD_MS) / 1000)
             return
-        outcome = self.transactions.commit(batches, self.scheduler.layout, proof, at_ms)
+        outcome = self.transactions.commit(batches, self.scheduler.layout, proof, at_ms, self.input.read_ahead)
         if outcome.result is Result.COMMITTED:
             self.scheduler.committed(batches)
             self._resize(time.monotonic() - began_at)
@@ -125,7 +125,7 @@ class Engine:
         time.sleep(0.02)
 
     def _resize(self, took_s: float) -> None:
-        self._last_transaction_s = min(took_s, BUSY_TRANSACTION_S)
+        self._last_transaction_s = took_s
         factor = min(2.0, BUSY_TRANSACTION_S / max(took_s, 0.001))
         self._weight = max(SMALLEST_WEIGHT, min(BATCH_WEIGHT, int(self._weight * factor)))
 
