@@ -121,6 +121,16 @@ class Settings:
         if self.http:
             _require_between("The port of --http", self.http[1], 0, 65_535)
 
+    def shared_options(self) -> dict[str, str]:
+        """Where workers differ in these, a record's fate depends on its partition."""
+        return {
+            "--allow-target": ",".join(sorted(set(self.allow_targets))),
+            "--rate-limit": ",".join(f"{glob}={per_second:g}/s" for glob, per_second in sorted(self.rate_limits)),
+            "--dedup-window": f"{self.dedup_window_ms}ms",
+            "--max-delay": f"{self.max_delay_ms}ms",
+            "--retry-for": f"{self.retry_for_ms}ms",
+        }
+
     def allows(self, target: str) -> bool:
         if target.startswith("__") or target in self.cluster.own_topics:
             return False

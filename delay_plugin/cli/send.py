@@ -127,7 +127,7 @@ def _produce(cluster: Cluster, key: str | None, value: bytes | None, headers: li
         # A producer retries a wrong address or password in silence; this names the cause.
         clients.check_connection(cluster, timeout_ms / 1000)
     except KafkaException as failure:
-        raise SetupError(f"{failure.args[0].str()}. Nothing was sent.") from None
+        raise SetupError(f"{failure.args[0].str().rstrip('.')}. Nothing was sent.") from None
     producer = clients.producer(cluster, tuning)
     try:
         raw_key = None if key is None else os.fsencode(key)

@@ -96,7 +96,7 @@ def purge(operator: Operator, as_json: bool, selection: Selection, everything: b
         if found.total:
             output.table(("TARGET", "TIMERS"), found.by_target.items())
         timers, dlq = output.counted(found.total, "timer"), operator.cluster.dlq_topic
-        if not yes:
+        if not yes or not found.total:
             action = "erase them for good" if erase else f"move them to {dlq}"
             click.echo(f"Found {timers}. Nothing was removed" + (f": add --yes to {action}." if found.total else "."))
         elif erase:

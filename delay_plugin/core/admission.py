@@ -12,7 +12,7 @@ from delay_plugin.core.gates import Gates
 from delay_plugin.core.ids import LONGEST_IDENTITY, WAITING, Ending
 from delay_plugin.core.inbox import Chunk, Group
 from delay_plugin.core.layout import Layout
-from delay_plugin.core.outgoing import OVERHEAD_BYTES, Record, misfit, too_large
+from delay_plugin.core.outgoing import OVERHEAD_BYTES, Record, misfit, surely_fits, too_large
 from delay_plugin.core.target import Health, Target
 from delay_plugin.core.victims import Victims
 from delay_plugin.protocol.durations import format_duration
@@ -30,11 +30,6 @@ _TO_REUSE: Final = "To use the id again, send it with delay-action: replace."
 _STILL_WAITING: Final = Refusal(Code.DUPLICATE, f"A timer with this target, key and id is waiting. {_TO_REUSE}")
 
 _identity = itemgetter(1)
-
-
-def _surely_fits(packed_bytes: int, limit: int) -> bool:
-    """Packed, a record takes nearly what it does on the wire. That spares most the cost of measuring exactly."""
-    return packed_bytes * 33 // 32 + OVERHEAD_BYTES <= limit
 
 
 class Admission:
@@ -93,16 +88,20 @@ class Admission:
         target = self._gates.facts(name) or Target()
         # What was seen of a topic before the record was read may be out of date, so it gets the benefit of the doubt.
         rejected = target.health is Health.REJECTED and target.checked_ms >= read_ms
-        for_all = self._gates.forbidden(name) or (Refusal(Code.TARGET_REJECTED, target.reason) if rejected else None)
+        forbidden = self._gates.forbidden(name)
+        for_all = forbidden or (Refusal(Code.TARGET_REJECTED, target.reason) if rejected else None)
         limit = min(self._layout.input_max_bytes, largest_page_bytes(self._layout), target.max_bytes or NEVER)
         has_partitions = group.highest_partition < (target.partitions or NEVER)
-        if not for_all and not target.compacted and has_partitions and _surely_fits(group.size_bytes, limit):
+        if not for_all and not target.compacted and has_partitions and surely_fits(group.size_bytes, limit):
             return group
         is_known = name in self._book.by_target
 
-        def accepts(timer: Timer, action: Action = Action.SCHEDULE) -> bool:
+        def accepts(timer: Timer, action: Action = Action.SCHEDULE, identity: bytes = b"") -> bool:
             if action is Action.CANCEL:
                 refusal = None if is_known else for_all
+            elif action is Action.REPLACE and rejected and not forbidden and self._is_waiting(identity):
+                # If it were refused, the old timer would go once the target is back. It waits as that one would have.
+                refusal = self._misfit(timer, name, target, limit)
             else:
                 refusal = for_all or self._misfit(timer, name, target, limit)
             if refusal:
@@ -110,12 +109,16 @@ class Admission:
             return refusal is None
 
         return Group(
-            list(filter(accepts, group.plain)), [entry for entry in group.named if accepts(entry[2], entry[0])]
+            list(filter(accepts, group.plain)), [entry for entry in group.named if accepts(entry[2], *entry[:2])]
         )
+
+    def _is_waiting(self, identity: bytes) -> bool:
+        row = self._book.ids.look_up([identity])[identity]
+        return bool(row and self._book.ids.locate(row))
 
     def _misfit(self, timer: Timer, name: str, target: Target, limit: int) -> Refusal | None:
         cluster, size_bytes = self._settings.cluster, len(pack(timer))
-        if _surely_fits(size_bytes, limit):
+        if surely_fits(size_bytes, limit):
             return misfit(timer, name, target, self._batch.id_prefix, check_size=False)
         as_sent = Record(timer[KEY], timer[VALUE], sent_headers(timer))
         return (

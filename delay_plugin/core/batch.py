@@ -23,6 +23,7 @@ class Batch:
     # The group offset to commit, and how many transactions the partition will then have had.
     next_offset: int = 0
     commits: int = 0
+    admitted_weight: int = 0
     # By target and outcome: scheduled, delivered, cancelled, replaced, or a dead letter's code. The target is empty
     # for a record that names none that is allowed and exists.
     outcomes: Counter[tuple[str, str]] = field(default_factory=Counter)

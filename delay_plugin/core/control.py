@@ -4,7 +4,7 @@ Applying one twice does no harm, and neither does applying one from a transactio
 """
 
 from collections import deque
-from typing import Final
+from typing import Annotated, Final
 
 import msgspec
 
@@ -63,7 +63,8 @@ class Forwards:
 class Hold(msgspec.Struct, array_like=True):
     """Pauses or resumes a target."""
 
-    target: str
+    # It goes into every checkpoint, so it must be no longer than a topic's name.
+    target: Annotated[str, msgspec.Meta(max_length=249)]
     paused: bool
     # Pauses are said again every day, so that a partition that is added later finds them. Such a reminder gives the
     # offset of the original, and so cannot undo a resume that came between.

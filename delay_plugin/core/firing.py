@@ -96,13 +96,14 @@ class Firing:
             self._batch.set_aside.append((self._queue.target, timer[SEQUENCE]))
         if refusal is None:
             return True
-        late_ms = self._now_ms - due_ms(timer)
-        if refusal.code is Code.TOO_LARGE or late_ms >= retry_for_ms:
+        extra = timer[EXTRA] or Extra()
+        tried_ms = self._now_ms - (refused_ms := extra.refused_ms or self._now_ms)
+        if refusal.code is Code.TOO_LARGE or tried_ms >= retry_for_ms:
             self._refuse(timer, refusal)
         else:
             # It steps aside, so that the target's other timers need not wait for it.
-            wait_ms = min(max(SOONEST_RETRY_MS, late_ms), LATEST_RETRY_MS, retry_for_ms - late_ms)
-            extra = replace(timer[EXTRA] or Extra(), was_due_ms=due_ms(timer))
+            wait_ms = min(max(SOONEST_RETRY_MS, tried_ms), LATEST_RETRY_MS, retry_for_ms - tried_ms)
+            extra = replace(extra, was_due_ms=due_ms(timer), refused_ms=refused_ms)
             self._again.append(refiled(timer, max(self._now_ms, timer[DUE_MS]) + wait_ms, extra))
         return False
 

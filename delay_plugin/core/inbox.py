@@ -5,21 +5,23 @@ transactions. It stays here until a transaction has committed it, so an abort ne
 """
 
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from itertools import chain
 from operator import itemgetter
 from typing import Final
 from zlib import crc32
 
 from delay_plugin.core.checkpoint import OFFSET_BITS, Checkpoint
 from delay_plugin.core.ids import identity_of
-from delay_plugin.core.outgoing import LEFT_OUT_MARK
+from delay_plugin.core.outgoing import LEFT_OUT_MARK, surely_fits
+from delay_plugin.core.target import Target
 from delay_plugin.protocol import names
 from delay_plugin.protocol.names import Header
 from delay_plugin.protocol.refusal import Code, Refusal
 from delay_plugin.protocol.request import Action, Plan, check_horizon, parse
 from delay_plugin.wheel.page import TIMER_WEIGHT, pack
-from delay_plugin.wheel.timer import DUE_MS, NEVER, Extra, Timer
+from delay_plugin.wheel.timer import DUE_MS, KEY, NEVER, Extra, Timer
 
 # Offset, append time, key, value, headers.
 InputRecord = tuple[int, int, bytes | None, bytes | None, list[Header] | None]
@@ -46,6 +48,15 @@ class Group:
     size_bytes: int = 0
     earliest_ms: int = NEVER
 
+    def may_misfit(self, target: Target) -> bool:
+        """Whether the target's settings could refuse one of these."""
+        if not target.compacted and surely_fits(self.size_bytes, target.max_bytes or NEVER):
+            return False
+        return any(
+            (target.compacted and timer[KEY] is None) or not surely_fits(len(pack(timer)), target.max_bytes or NEVER)
+            for timer in chain(self.plain, (timer for _, _, timer in self.named))
+        )
+
 
 @dataclass(slots=True)
 class Chunk:
@@ -65,7 +76,11 @@ class Chunk:
 
 
 class Inbox:
-    def __init__(self, checkpoint: Checkpoint, partition: int, max_delay_ms: int) -> None:
+    def __init__(
+        self, checkpoint: Checkpoint, partition: int, max_delay_ms: int, look_at: Callable[[str], object]
+    ) -> None:
+        """`look_at` is told each target as it is read, so that no look at one waits for the look at another."""
+        self._look_at = look_at
         self.chunks: deque[Chunk] = deque()
         self.weight = 0
         self.earliest_ms = NEVER
@@ -80,13 +95,23 @@ class Inbox:
     def add(self, records: Iterable[InputRecord], now_ms: int) -> None:
         chunk = Chunk(now_ms, self.next_offset, self.epoch)
         self._parse(records, chunk)
-        for group in chunk.groups.values():
+        for target, group in chunk.groups.items():
+            self._look_at(target)
             group.size_bytes = len(pack((group.plain, group.named)))
             chunk.weight += group.size_bytes + (len(group.plain) + len(group.named)) * TIMER_WEIGHT
             group.earliest_ms = min(group.earliest_ms, min(map(_due, group.plain), default=NEVER))
             chunk.earliest_ms = min(chunk.earliest_ms, group.earliest_ms)
         chunk.weight += sum(len(pack(timer)) + TIMER_WEIGHT for timer, _ in chunk.refused)
         self._append(chunk)
+
+    def refuse_unopened(self, offset: int, reason: str, now_ms: int) -> None:
+        """For a record in a batch that the client cannot decompress."""
+        message = (
+            f"Its batch cannot be decompressed ({reason}), most likely for its size. Send smaller batches."
+            f"{LEFT_OUT_MARK}: the whole record."
+        )
+        timer: Timer = (NEVER, (self.epoch << OFFSET_BITS) + offset, now_ms, None, None, None, None, [])
+        self._append(Chunk(now_ms, offset + 1, self.epoch, refused=[(timer, Refusal(Code.TOO_LARGE, message))]))
 
     def skip_to(self, offset: int, now_ms: int) -> None:
         """There is nothing to read before this offset: transaction markers and aborted records take offsets too."""
@@ -146,7 +171,9 @@ class Inbox:
                 if plan.jitter_ms:
                     # Multiples of the golden ratio spread more evenly than random numbers, and are the same on a redo.
                     shift_ms = ((offset + self._salt) * _GOLDEN & 2**64 - 1) * (plan.jitter_ms + 1) >> 64
-                    due_ms = (due_ms if plan.repeat else max(due_ms, sent_ms)) + shift_ms
+                    due_ms = shift_ms + (
+                        due_ms if plan.repeat or plan.expire_after_ms is not None else max(due_ms, sent_ms)
+                    )
                 if due_ms - sent_ms > max_delay_ms:
                     check_horizon(due_ms, sent_ms, max_delay_ms)
             except Refusal as refusal:

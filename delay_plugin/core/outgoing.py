@@ -70,6 +70,11 @@ class Delivery:
         return records
 
 
+def surely_fits(packed_bytes: int, limit: int) -> bool:
+    """Packed, a record takes nearly what it does on the wire. That spares most the cost of measuring exactly."""
+    return packed_bytes * 33 // 32 + OVERHEAD_BYTES <= limit
+
+
 def misfit(timer: Timer, name: str, target: Target, id_prefix: bytes, *, check_size: bool = True) -> Refusal | None:
     """Why the broker would refuse to put this timer on its target, if it would."""
     extra = timer[EXTRA]

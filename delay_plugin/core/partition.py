@@ -14,7 +14,7 @@ from delay_plugin.core.book import Book
 from delay_plugin.core.control import Forward, Forwards, Hold
 from delay_plugin.core.firing import Firing
 from delay_plugin.core.gates import FACTS_POLL_MS, Closed, Gates, Wait
-from delay_plugin.core.inbox import Chunk, Inbox
+from delay_plugin.core.inbox import Chunk, Group, Inbox
 from delay_plugin.core.layout import Layout
 from delay_plugin.core.mirror import Mirror, Staged
 from delay_plugin.core.target import Health, Target
@@ -43,6 +43,9 @@ class Turn:
     room: int
     # Whether to admit input that could still wait.
     must_admit: bool
+    # The weight of input to admit, and of pages to rewrite. Either may be exceeded by one chunk or page.
+    intake: int
+    upkeep: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,12 +56,21 @@ class Edit:
     settle: Callable[[bool], None]
 
 
+def _is_stale(target: Target, group: Group, read_ms: int) -> bool:
+    """Whether a record would be refused on facts that are older than it is."""
+    if target.checked_ms < read_ms and (
+        target.health is Health.REJECTED or group.highest_partition >= (target.partitions or NEVER)
+    ):
+        return True
+    return target.settings_ms is not None and target.settings_ms < read_ms and group.may_misfit(target)
+
+
 class Partition:
     def __init__(self, number: int, mirror: Mirror, settings: Settings, layout: Layout, gates: Gates) -> None:
         self.number, self.layout = number, layout
         self._settings, self._gates = settings, gates
         self.book = Book(mirror, layout, settings.dedup_window_ms)
-        self.inbox = Inbox(self.book.checkpoint, number, settings.max_delay_ms)
+        self.inbox = Inbox(self.book.checkpoint, number, settings.max_delay_ms, gates.facts)
         self.edits: deque[Edit] = deque()
         self.holds = dict(self.book.checkpoint.holds)
         # The next control offset to read, and the one to reach before delivering, so that no pause is missed.
@@ -123,7 +135,8 @@ class Partition:
         for edit in edits:
             edit.apply(book, batch, now_ms)
         self._deliver(batch, turn, list(islice(self.inbox.chunks, len(chunks), None)))
-        index_rows = self._upkeep.work(book, now_ms, self._input_ms(), sum(chunk.weight for chunk in chunks))
+        # Upkeep grows with the input, so as to keep up with it.
+        index_rows = self._upkeep.work(book, now_ms, self._input_ms(), turn.upkeep + 2 * batch.admitted_weight)
         if self._upkeep.is_reminder_due(now_ms) and self.number == 0:
             batch.control += [
                 Hold(name, True, as_of).record() for name, (as_of, paused) in self.holds.items() if paused
@@ -194,9 +207,7 @@ class Partition:
                 target = self._gates.facts(name)
                 if target is None:
                     unknown = True
-                elif target.checked_ms < chunk.read_ms and (
-                    target.health is Health.REJECTED or group.highest_partition >= (target.partitions or NEVER)
-                ):
+                elif _is_stale(target, group, chunk.read_ms):
                     stale.append(name)
             if stale and not chunk.is_asked:
                 chunk.is_asked = True
@@ -211,7 +222,11 @@ class Partition:
             admission.apply_forward(msgspec.msgpack.decode(data, type=Forward))
         chunks: list[Chunk] = []
         if self._admit_ms(turn.now_ms, turn.must_admit) <= turn.now_ms:
-            chunks = list(takewhile(self._is_checked, self.inbox.chunks))
+            for chunk in takewhile(self._is_checked, self.inbox.chunks):
+                if batch.admitted_weight >= turn.intake:
+                    break
+                chunks.append(chunk)
+                batch.admitted_weight += chunk.weight
         if chunks:
             admission.admit(chunks, turn.now_ms)
             checkpoint = self.book.checkpoint

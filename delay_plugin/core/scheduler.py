@@ -27,6 +27,8 @@ from delay_plugin.wheel.timer import NEVER
 OPEN_WEIGHT: Final = 64 << 20
 INBOX_WEIGHT: Final = 16 << 20
 BATCH_WEIGHT: Final = 24 << 20
+# A partition's step of upkeep takes about 10 ms, so that deliveries never wait long for one.
+UPKEEP_WEIGHT: Final = 2 << 20
 # The time may step back this far unremarked; it then delays some things by as much.
 CLOCK_SLACK_MS: Final = 500
 
@@ -88,8 +90,8 @@ class Scheduler:
         until_ms, is_full = self._until_ms(now_ms), self.is_full
         return min((partition.wake_ms(now_ms, until_ms, is_full) for partition in self._order), default=NEVER)
 
-    def decide(self, now_ms: int, weight: int = BATCH_WEIGHT) -> list[Batch]:
-        """Decide one transaction, which sends about `weight` at the most. It must not be sent before `now_ms`."""
+    def decide(self, now_ms: int, weight: int = BATCH_WEIGHT, intake: int = BATCH_WEIGHT) -> list[Batch]:
+        """Decide one transaction, to be sent no earlier than `now_ms`, that delivers `weight` and admits `intake`."""
         self._watch_clock(now_ms)
         self.gates.begin()
         self._order.rotate()
@@ -97,12 +99,14 @@ class Scheduler:
         awake = [partition for partition in self._order if partition.wake_ms(now_ms, until_ms, is_full) <= now_ms]
         share = weight // max(1, sum(min(len(partition.book.due), MOST_TARGETS) for partition in awake))
         free = OPEN_WEIGHT - sum(partition.book.shelf.open_weight for partition in self._order)
+        upkeep = min(UPKEEP_WEIGHT, max(1, intake // 2 // max(1, len(awake))))
         batches = []
         for partition in awake:
             shelf = partition.book.shelf
             room = free + shelf.open_weight
-            if batch := partition.decide(Turn(now_ms, until_ms, share, room, is_full)):
+            if batch := partition.decide(Turn(now_ms, until_ms, share, room, is_full, intake, upkeep)):
                 batches.append(batch)
+                intake -= batch.admitted_weight
             free = room - shelf.open_weight
         return batches
 

@@ -25,3 +25,5 @@ class Target:
     partitions: int | None = None
     max_bytes: int | None = None
     compacted: bool = False
+    # When the look began that last asked for the topic's settings, which is less often. None: they are always fresh.
+    settings_ms: int | None = None

@@ -7,8 +7,6 @@ from delay_plugin.core.book import Book
 from delay_plugin.wheel.page import TIMER_WEIGHT, Spot
 from delay_plugin.wheel.rows import IDENTITY, THIN, Changes, after
 
-# A step takes about 10 ms, so that deliveries never wait long for one.
-STEP_WEIGHT: Final = 2 << 20
 # Cancels come in waves. Waiting for the rest of one saves rewriting a page twice.
 THIN_EVERY_MS: Final = 20_000
 SWEEP_EVERY_MS: Final = 50
@@ -48,9 +46,9 @@ class Upkeep:
             else:
                 book.mirror.swept()
 
-    def work(self, book: Book, now_ms: int, input_ms: int, admitted_weight: int) -> Changes:
-        """Do a step, which grows with the input so as to keep up with it. Returns the index rows to delete."""
-        step = left = STEP_WEIGHT + 2 * admitted_weight
+    def work(self, book: Book, now_ms: int, input_ms: int, step: int) -> Changes:
+        """Do work of about the weight `step`. Returns the index rows to delete."""
+        left = step
         for number in book.cascade_alarms.ring(now_ms):
             left = book.touch(book.queues[number]).cascade(now_ms, left)
             if left <= 0:

@@ -6,10 +6,10 @@ import time
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from datetime import timedelta
 from functools import partial
+from hashlib import blake2b
 from pathlib import Path
 from typing import Any, Unpack, cast
 
-import xxhash
 from aiokafka.errors import KafkaError, MessageSizeTooLargeError  # type: ignore[import-untyped]
 from faust.exceptions import ProducerSendError
 from faust.types import AppT, EventT, TopicT
@@ -142,7 +142,7 @@ class Delay:
             wait_ms = longest_ms
         # After a crash Faust handles the event again. The same id makes its second retry a duplicate.
         source = f"{self._app.conf.id} {message.topic} {message.partition} {message.offset} {message.timestamp}"
-        timer_id = None if message.key is None else "retry-" + xxhash.xxh3_128_hexdigest(source.encode())
+        timer_id = None if message.key is None else "retry-" + blake2b(source.encode(), digest_size=16).hexdigest()
         target = message.topic if to is None else self._topic(to).get_topic_name()
         options = {"jitter": jitter, "partition": message.partition if target == message.topic else None}
         after = timedelta(milliseconds=wait_ms)

@@ -56,5 +56,5 @@ class Control:
         self._next_offset = offset + 1
         try:
             self._scheduler.read_control(offset, kind, value, now_ms)
-        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
             log.warning("skipped an unreadable control record", offset=offset, error=str(error))

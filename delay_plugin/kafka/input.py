@@ -11,6 +11,7 @@ from confluent_kafka import TIMESTAMP_LOG_APPEND_TIME, KafkaError, KafkaExceptio
 from confluent_kafka.admin import ListOffsetsResultInfo
 
 from delay_plugin import clock
+from delay_plugin.core.partition import Partition
 from delay_plugin.core.scheduler import Scheduler
 from delay_plugin.kafka.clients import Admin
 from delay_plugin.kafka.layout_watch import LayoutWatch
@@ -20,6 +21,7 @@ log = structlog.get_logger()
 
 # Few enough to stay in the processor's cache, and for small records to pass the size check in one piece.
 READ_RECORDS: Final = 1500
+CHUNK_BYTES: Final = 512 << 10
 READ_AHEAD_FILL: Final = 1.5
 # An answer lets timers with an id go for the next second, so this pace keeps them from ever waiting for one.
 ASK_BUSY_MS: Final = 250
@@ -39,7 +41,7 @@ class Input:
         self._scheduler, self._admin, self._layouts = scheduler, admin, layouts
         self._topic = scheduler.settings.cluster.input_topic
         self._reader = Reader(scheduler.settings.cluster, self._topic, {}, _FIXED)
-        self._asked_ms = 0
+        self._asked_ms = self._read_ms = 0
         # The input topic was still the same one when a record was appended at this time.
         self._same_topic_ms = 0
         self._answers: dict[int, Future[ListOffsetsResultInfo]] = {}
@@ -78,10 +80,14 @@ class Input:
                 time.sleep(timeout_s)
                 return has_read
             for number, run in runs:
-                self._add(number, run)
-                has_read = True
-            for message in errors:
-                self._handle_error(message)
+                # The chunk is the unit of admission, so it must be small in bytes too.
+                length = max(1, len(run) * CHUNK_BYTES // max(CHUNK_BYTES, sum(map(len, run))))
+                for start in range(0, len(run), length):
+                    self._add(number, run[start : start + length])
+                has_read, self._read_ms = True, clock.now_ms()
+            # Handling an error may start the reader anew, and those that followed it are then out of date.
+            if any(map(self._handle_error, errors)):
+                return has_read
             if len(messages) < READ_RECORDS or self._scheduler.is_full or time.monotonic() > stop_at:
                 return has_read
 
@@ -92,7 +98,9 @@ class Input:
             if answer.exception() is None and self._asked_ms <= now_ms:
                 self.ends[number] = answer.result().offset
                 partitions[number].inbox.note_end(self.ends[number], self._asked_ms)
-        if any(partitions[number].inbox.next_offset < end for number, end in self.ends.items()):
+        # A producer's commit marker follows its records closely, and would show as lag until it is passed.
+        may_have_marker = now_ms - self._read_ms < ASK_BUSY_MS
+        if may_have_marker or any(partitions[number].inbox.next_offset < end for number, end in self.ends.items()):
             for number, position in self._reader.positions().items():
                 partitions[number].inbox.skip_to(position, now_ms)
         since_ms = abs(now_ms - self._asked_ms)
@@ -135,12 +143,22 @@ class Input:
         )
         self._scheduler.partitions[number].inbox.add(records, now_ms)
 
-    def _handle_error(self, message: Message) -> None:
+    def _handle_error(self, message: Message) -> bool:
+        """Returns whether the reader was reset."""
         error, partition = message.error(), self._scheduler.partitions.get(cast("int", message.partition()))
-        if error is None or partition is None or error.code() not in _OUT_OF_RANGE:
+        if error is None or partition is None or error.code() not in (*_OUT_OF_RANGE, KafkaError._BAD_COMPRESSION):
             log.warning("cannot read the input", topic=self._topic, error=error and error.str())
-            return
+            return False
         self.reset()
+        if error.code() == KafkaError._BAD_COMPRESSION:
+            # The offset is that of the batch, which comes again until each of its records has been stepped over.
+            offset = max(partition.inbox.next_offset, message.offset() or 0)
+            partition.inbox.refuse_unopened(offset, error.str(), clock.now_ms())
+        else:
+            self._find_offset_again(partition)
+        return True
+
+    def _find_offset_again(self, partition: Partition) -> None:
         try:
             low, high = offset_range(self._admin, self._topic, partition.number, ASK_TIMEOUT_S)
         except KafkaException:

@@ -54,6 +54,7 @@ class _Watched:
     wanted: bool = True
     config: dict[str, str] = field(default_factory=dict)
     config_due_at: float = 0.0
+    config_ms: int = 0
     doubt_until: float | None = None
     creation: Future[bool] | None = None
 
@@ -143,7 +144,7 @@ class TargetWatch(threading.Thread):
         legal = {topic for topic in topics if _LEGAL_NAME.fullmatch(topic)}
         seen = describe(self._admin, legal, TIMEOUT_S) if legal else {}
         seen |= dict.fromkeys(topics - legal, KafkaError(KafkaError.TOPIC_EXCEPTION))
-        self._read_configs([topic for topic, found in seen.items() if not isinstance(found, KafkaError)])
+        self._read_configs([topic for topic, found in seen.items() if not isinstance(found, KafkaError)], checked_ms)
         doubted = set()
         for topic, found in seen.items():
             watched, old = self._watched[topic], self._facts.get(topic)
@@ -157,15 +158,18 @@ class TargetWatch(threading.Thread):
                     continue
             watched.wanted, watched.doubt_until, watched.creation = False, None, None
             since_ms = old.since_ms if old and old.health is target.health else checked_ms
-            self._facts[topic] = replace(target, checked_ms=checked_ms, since_ms=since_ms)
+            self._facts[topic] = replace(
+                target, checked_ms=checked_ms, since_ms=since_ms, settings_ms=watched.config_ms
+            )
         return doubted
 
-    def _read_configs(self, topics: list[str]) -> None:
+    def _read_configs(self, topics: list[str], checked_ms: int) -> None:
         now = time.monotonic()
         if not (due := [topic for topic in topics if self._watched[topic].config_due_at <= now]):
             return
         for topic, config in configs(self._admin, due, TIMEOUT_S).items():
             watched = self._watched[topic]
+            watched.config_ms = checked_ms
             if not isinstance(config, KafkaError):
                 watched.config, watched.config_due_at = config, now + CONFIG_EVERY_S
             elif config.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:

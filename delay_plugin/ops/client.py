@@ -126,4 +126,4 @@ def _partition_stats(number: int, end: int, reply: Reply | None) -> PartitionSta
     if reply is None:
         return PartitionStats(number, None, None, None)
     waiting = sum(target.waiting for target in reply.answer.targets)
-    return PartitionStats(number, reply.worker, waiting, max(0, end - reply.answer.next_offset))
+    return PartitionStats(number, reply.worker, waiting, max(0, end - reply.answer.next_offset), reply.rules)

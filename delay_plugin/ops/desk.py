@@ -52,6 +52,7 @@ class _Task:
 class Desk(Listener):
     def __init__(self, settings: Settings) -> None:
         self._cluster = settings.cluster
+        self._rules = settings.shared_options()
         self._name = f"{socket.gethostname()}:{os.getpid()}"
         self._producer: Producer | None = None
         self._tasks: dict[tuple[str, int], _Task] = {}
@@ -72,7 +73,7 @@ class Desk(Listener):
             return
         try:
             request = msgspec.msgpack.decode(message.value() or b"", type=Request)
-        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
             log.warning("skipped an operator's request that this release cannot read", offset=offset, error=str(error))
             return
         # Tasks hold the database open, and must not keep a rebuild from discarding it.
@@ -141,7 +142,7 @@ class Desk(Listener):
         except (zstandard.ZstdError, msgspec.DecodeError) as error:
             raise InvariantError(f"a stored page is damaged: {error}") from error
         job = task.job
-        self._send(Reply(task.request_id, job.partition.number, self._name, job.id, True, answer=job.answer))
+        self._send(Reply(task.request_id, job.partition.number, self._name, job.id, True, "", job.answer, self._rules))
         return False
 
     def _report(self, task: _Task) -> None:

@@ -132,6 +132,11 @@ def _workers(operator: Operator) -> Iterator[Finding]:
         yield Finding("workers", Status.PROBLEM, "; ".join(by_cause(stats.missing)), fix)
     else:
         yield Finding("workers", Status.OK, f"workers: {len(workers)}, and every partition answers")
+    for option in sorted({option for partition in stats.partitions for option in partition.rules}):
+        values = {p.rules[option]: p.worker for p in stats.partitions if option in p.rules}
+        if len(values) > 1:
+            found = "; ".join(f"{worker} has {option} {value or '(none)'}" for value, worker in values.items())
+            yield Finding("workers", Status.PROBLEM, found, "Give all workers of one --name the same value.")
     if workers:
         yield from _clocks(operator)
         yield from _delays(stats)

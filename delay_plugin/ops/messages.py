@@ -134,3 +134,5 @@ class Reply(msgspec.Struct):
     # What the partition is waiting for, if it cannot work on the request yet.
     obstacle: str = ""
     answer: Answer = msgspec.field(default_factory=Answer)
+    # The worker's options that all workers of a deployment must share, by name.
+    rules: dict[str, str] = {}

@@ -19,6 +19,7 @@ class PartitionStats(msgspec.Struct):
     waiting: int | None
     # Input offsets that are not committed yet. Transaction markers take offsets too.
     lag: int | None
+    rules: dict[str, str] = {}
 
 
 class Stats(Result):

@@ -22,8 +22,10 @@ class Extra(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, gc
     # Of a repeating timer: how far jitter shifts the whole series, and how many occurrences were delivered.
     shift_ms: int = 0
     delivered: int = 0
-    # Of a timer that its target refused: it is filed under the time of its next try, and this is when it was due.
+    # Of a timer that its target refused: it is filed under the time of its next try, and these are when it was due
+    # and when it was first refused.
     was_due_ms: int | None = None
+    refused_ms: int | None = None
 
 
 # The last field is the delay headers as they were sent. Only a dead letter needs them, so pages leave them packed.

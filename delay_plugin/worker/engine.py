@@ -9,7 +9,7 @@ from confluent_kafka import Message
 
 from delay_plugin import clock
 from delay_plugin.core.layout import Layout
-from delay_plugin.core.scheduler import BATCH_WEIGHT, Scheduler
+from delay_plugin.core.scheduler import Scheduler
 from delay_plugin.kafka.clients import Admin
 from delay_plugin.kafka.control import Control
 from delay_plugin.kafka.group import Group
@@ -25,6 +25,7 @@ from delay_plugin.store.rocks import Database
 from delay_plugin.wheel.timer import NEVER
 from delay_plugin.worker.chores import Chores
 from delay_plugin.worker.listener import Listener
+from delay_plugin.worker.pace import Pace
 
 log = structlog.get_logger()
 
@@ -34,10 +35,6 @@ LEAD_MS: Final = 5
 IDLE_MS: Final = 100
 # The same while another thread is about to finish something.
 EXPECTANT_MS: Final = 3
-# Under a backlog, transactions are sized to take this long: long enough that committing is a small part of it, and
-# short enough for other targets' timers to wait.
-BUSY_TRANSACTION_S: Final = 0.2
-SMALLEST_WEIGHT: Final = 2 << 20
 
 
 class Engine:
@@ -63,8 +60,7 @@ class Engine:
         self._control = Control(self.scheduler, self._on_control)
         self.group = Group(settings.cluster, self.restorer.begin, self._give_up)
         self._listeners = [Chores(), *listeners]
-        self._weight = BATCH_WEIGHT // 4
-        self._last_transaction_s = 0.0
+        self._pace = Pace()
         self.targets.start()
         self.restorer.start()
 
@@ -87,7 +83,7 @@ class Engine:
         wake_ms = self.scheduler.wake_ms(now_ms) if can_commit else NEVER
         # Reading gets as much time as committing did, so that neither starves the other.
         timeout_ms = max(0, min(latest_ms, wake_ms - LEAD_MS) - now_ms)
-        if self.input.read(timeout_ms / 1000, max(0.005, self._last_transaction_s)) and can_commit:
+        if self.input.read(timeout_ms / 1000, max(0.005, self._pace.last_s)) and can_commit:
             wake_ms = self.scheduler.wake_ms(clock.now_ms())
         now_ms = clock.now_ms()
         if wake_ms <= now_ms + LEAD_MS:
@@ -102,17 +98,17 @@ class Engine:
         self.transactions.close()
 
     def _transact(self, at_ms: int) -> None:
-        began_at = time.monotonic()
+        began_at, began_cpu_s = time.monotonic(), time.thread_time()
         proof = self.group.proof()
-        batches = self.scheduler.decide(at_ms, self._weight)
+        batches = self.scheduler.decide(at_ms, self._pace.delivery_weight, self._pace.intake_weight)
         if not batches:
             # What woke the loop may be a poll for something that is not there yet.
             time.sleep(min(max(0, at_ms - clock.now_ms()), LEAD_MS) / 1000)
             return
         outcome = self.transactions.commit(batches, self.scheduler.layout, proof, at_ms, self.input.read_ahead)
+        self._pace.note(time.monotonic() - began_at, time.thread_time() - began_cpu_s)
         if outcome.result is Result.COMMITTED:
             self.scheduler.committed(batches)
-            self._resize(time.monotonic() - began_at)
             for listener in self._listeners:
                 listener.on_commit(batches, clock.now_ms())
             return
@@ -123,11 +119,6 @@ class Engine:
             self._take_over_again([batch.partition for batch in batches])
         # Whatever went wrong, such as a rebalance, needs a moment.
         time.sleep(0.02)
-
-    def _resize(self, took_s: float) -> None:
-        self._last_transaction_s = took_s
-        factor = min(2.0, BUSY_TRANSACTION_S / max(took_s, 0.001))
-        self._weight = max(SMALLEST_WEIGHT, min(BATCH_WEIGHT, int(self._weight * factor)))
 
     def _adopt_restored(self) -> None:
         for number, mirror, handover in self.restorer.collect():

@@ -8,7 +8,8 @@ import struct
 
 import pytest
 from aiokafka.record.default_records import _DefaultRecordBatchBuilderPy
-from helpers import now_ms, values
+from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
+from helpers import now_ms, values, wait_for
 
 from delay_plugin.kafka.reading import ask_offsets
 
@@ -99,6 +100,34 @@ def test_the_largest_record_arrives_and_one_that_only_fits_compressed_is_refused
     assert values(deployment.read().take(1)) == [largest]
     assert (letter.key, letter.value, letter.header("delayed-error")) == (b"huge", None, "too-large")
     assert "Left out" in letter.header("delayed-error-message")
+
+
+def test_a_batch_too_large_to_decompress_is_stepped_over(deployment):
+    deployment.start()
+    producer = deployment.broker.producer({"message.max.bytes": 200_000_000, "compression.type": "zstd"})
+    deployment.send(b"before", ms=0, input_partition=0)
+    deployment.flush()
+    deployment.send(bytes(120_000_000), ms=0, producer=producer, input_partition=0)
+    producer.flush()
+    deployment.send(b"after", ms=0, input_partition=0)
+
+    assert values(deployment.read().take(2)) in ([b"before", b"after"], [b"after", b"before"])
+    assert [letter.header("delayed-error") for letter in deployment.dead_letters(1, then_s=0.5)] == ["too-large"]
+
+
+def test_a_record_that_was_too_large_goes_once_the_limit_is_raised(deployment):
+    target = deployment.create_target("small", config={"max.message.bytes": "2000"})
+    deployment.start()
+    deployment.send(bytes(3000), target=target, ms=0)
+    deployment.dead_letters(1)
+    entry = ConfigEntry("max.message.bytes", "9000", incremental_operation=AlterConfigOpType.SET)
+    resource, admin = ConfigResource("topic", target, incremental_configs=[entry]), deployment.broker.admin
+    admin.incremental_alter_configs([resource])[resource].result()
+    wait_for("it", lambda: admin.describe_configs([resource])[resource].result()[entry.name].value == "9000")
+
+    deployment.send(bytes(3000), target=target, ms=0)
+
+    assert values(deployment.read(target).take(1, 20)) == [bytes(3000)]
 
 
 def test_a_header_name_that_is_not_utf8_crashes_nothing(deployment):

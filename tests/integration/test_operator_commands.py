@@ -235,3 +235,12 @@ def test_the_manual_s_commands_run(site, deployment, tmp_path, monkeypatch):
             invoke(deployment, name, *arguments, "--timeout", "1s")
         else:
             assert invoke(site, name, *arguments).output
+
+
+def test_doctor_names_an_option_that_workers_differ_in(deployment):
+    deployment.start()
+    deployment.launch("--allow-target", "extra", disk="b")
+
+    assert "--allow-target extra,to-" in wait_for(
+        "both workers", lambda: "same value" in (said := deployment.command("doctor").stdout) and " ".join(said.split())
+    )

@@ -94,9 +94,11 @@ class Model:
         codes = [dict(letter.headers)["delayed-error"].decode() for letter in letters[sent.uid]]
         refusal = sent.refusal
         if self._targets.health(sent.target) is Health.REJECTED and refusal not in ("bad-header", "too-far"):
-            # A cancel needs no target, so it may go through. It must if its timer waits.
-            is_refused = sent.action != "cancel" or (not timer and "target-rejected" in codes)
-            refusal = "target-rejected" if is_refused else None
+            # A cancel or replace may go through all the same. It must if its timer waits.
+            if sent.action == "schedule" or (not timer and "target-rejected" in codes):
+                refusal = "target-rejected"
+            elif refusal not in codes:
+                refusal = None
         if refusal:
             self._expect_letter(sent, refusal, letters)
             return

@@ -69,7 +69,7 @@ class Worker:
         is_overdue = wake_ms <= clock.now_ms
         clock.broker_ms += max(0, wake_ms - clock.now_ms)
         forwards_bytes = self._forwards_bytes()
-        batches = self.scheduler.decide(clock.now_ms, world.batch_weight)
+        batches = self.scheduler.decide(clock.now_ms, world.batch_weight, world.batch_weight)
         has_progressed = batches or self._forwards_bytes() < forwards_bytes
         self._futile = self._futile + 1 if is_overdue and not has_progressed else 0
         assert self._futile < 10, "a busy loop"

@@ -31,7 +31,7 @@ KNOBS = (
     (level, "KEPT", (1, 2, 8)),
     (scheduler, "OPEN_WEIGHT", (1000, 10_000, 64 << 20)),
     (scheduler, "INBOX_WEIGHT", (3000, 16 << 20)),
-    (upkeep, "STEP_WEIGHT", (2000, 2 << 20)),
+    (scheduler, "UPKEEP_WEIGHT", (2000, 2 << 20)),
     (upkeep, "THIN_EVERY_MS", (500, 20_000)),
     (ids, "SWEEP_ROWS", (20, 2000)),
     (control, "FORWARD_STEP_BYTES", (1, 1 << 20)),

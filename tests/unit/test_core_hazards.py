@@ -225,3 +225,44 @@ def test_many_targets_that_are_due_at_once_share_out_over_transactions():
 
     assert len(rig.delivered) == 100
     assert len(rig.run()) == 150
+
+
+def test_a_replace_wins_although_its_target_is_briefly_gone():
+    rig = Rig()
+    rig.send("old", ms=HOUR, id="x")
+    rig.settle()
+    rig.target = Target(Health.REJECTED, "gone", checked_ms=START_MS + DAY, since_ms=START_MS)
+    rig.send("new", ms=HOUR, id="x", action="replace")
+    rig.settle()
+    rig.target = Target()
+
+    assert rig.run(2 * HOUR) == ["new"]
+
+
+def test_every_target_is_looked_at_as_soon_as_it_is_read(monkeypatch):
+    rig, asked = Rig(), set()
+    monkeypatch.setattr(rig, "get", asked.add)
+    for n in range(3):
+        rig.send("", ms=0, target=f"unknown-{n}")
+        rig.run(10)
+
+    assert asked == {"unknown-0", "unknown-1", "unknown-2"}
+
+
+def test_a_backlog_is_admitted_in_parts_of_the_size_asked_for():
+    rig = Rig()
+    inbox = rig.scheduler.partitions[0].inbox
+    for n in range(10):
+        rig.send("x" * 10_000, ms=DAY)
+        inbox.add(rig.input[0][n:], rig.now_ms)
+
+    (batch,) = rig.scheduler.decide(rig.now_ms + SECOND, intake=25_000)
+
+    assert batch.next_offset == 3
+
+
+def test_jitter_does_not_revive_a_timer_that_has_expired():
+    rig = Rig()
+    rig.send("stale", until=START_MS - DAY, expire_after="1m", jitter="1ms")
+
+    assert rig.settle() == [] and rig.codes() == ["expired"]
