@@ -146,11 +146,22 @@ def _check_rights(cluster: Cluster, found: Found) -> None:
         raise SetupError(f"This Kafka user lacks {', '.join(lacking)}. {_SEE_ACLS}")
 
 
+def _configs_once_known(admin: Admin, found: Found) -> dict[str, dict[str, str] | KafkaError]:
+    """The broker that answers may not be the one that has already heard of a new topic."""
+    deadline = time.monotonic() + SPREAD_S
+    while True:
+        answers = configs(admin, found, REQUEST_TIMEOUT_S)
+        codes = {answer.code() for answer in answers.values() if isinstance(answer, KafkaError)}
+        if KafkaError.UNKNOWN_TOPIC_OR_PART not in codes or time.monotonic() > deadline:
+            return answers
+        time.sleep(0.05)
+
+
 def _check_configs(admin: Admin, cluster: Cluster, found: Found) -> dict[str, int]:
     """Returns each topic's max.message.bytes."""
     max_bytes = {}
     problems: list[str] = []
-    for topic, config in configs(admin, found, REQUEST_TIMEOUT_S).items():
+    for topic, config in _configs_once_known(admin, found).items():
         if isinstance(config, KafkaError):
             raise _failure(config, f"show the settings of topic {topic}", _SEE_ACLS)
         problems += hazards(cluster, topic, config, len(found[topic].partitions[0].replicas))

@@ -19,13 +19,13 @@ PARTITIONS = 6
 DRAIN_S = 240
 REPLICATED = {"min.insync.replicas": "2"}
 STAMPED = REPLICATED | {"message.timestamp.type": "LogAppendTime"}
-# Tombstones go so soon that a stale disk misses some.
+# Tombstones go so soon that a stale disk misses some, but outlast a broker's outage: a replica must miss none.
 EAGER = REPLICATED | {
     "cleanup.policy": "compact",
     "max.message.bytes": "2097152",
     "segment.ms": "10000",
     "min.cleanable.dirty.ratio": "0.1",
-    "delete.retention.ms": "20000",
+    "delete.retention.ms": "90000",
 }
 
 
