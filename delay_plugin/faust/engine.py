@@ -62,7 +62,9 @@ def engine_service(app: AppT, settings: Callable[[], Settings]) -> type[Service]
                 [sys.executable, "-P", child.__file__], stdin=subprocess.PIPE, bufsize=0, start_new_session=True
             )
             if process.stdin:
-                process.stdin.write(message)
+                # If it has ended already, the watch says so.
+                with suppress(BrokenPipeError):
+                    process.stdin.write(message)
             self.add_future(self._watch(process))
 
         async def _watch(self, process: subprocess.Popen[bytes]) -> None:
