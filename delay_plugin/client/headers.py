@@ -1,11 +1,11 @@
 """From Python arguments to headers, checked by the worker's own parser."""
 
-import time
 from collections.abc import Iterable, Mapping
 from datetime import datetime, timedelta
 from typing import Any, Literal, TypedDict, Unpack
 from zoneinfo import ZoneInfo
 
+from delay_plugin import clock
 from delay_plugin.protocol import names
 from delay_plugin.protocol.cache import Cache
 from delay_plugin.protocol.durations import format_duration, parse_duration
@@ -37,11 +37,6 @@ class Options(TypedDict, total=False):
     jitter: Duration | None
     expire_after: Duration | None
     partition: int | None
-
-
-class Timing(Options, total=False):
-    after: Duration | None
-    at: Instant | None
 
 
 _HEADER_NAMES = {option: "delay-" + option.replace("_", "-") for option in Options.__annotations__}
@@ -123,7 +118,7 @@ class HeaderBuilder:
         built += _present({names.UNTIL: at, names.ID: timer_id})
         if (after, at, options.get("every"), options.get("cron")) == (None,) * 4 and action != "cancel":
             raise bad_header("no time is given; pass after, at, every or cron")
-        self._checked_ms = now_ms = time.time_ns() // 1_000_000
+        self._checked_ms = now_ms = clock.now_ms()
         plan, due_ms, *_ = parse(built, None if key is None else b"", now_ms)
         if plan.target in self._own_topics or plan.target.startswith("__"):
             raise Refusal(Code.TARGET_NOT_ALLOWED, f"{plan.target} is an internal topic; deliver to one of your own")

@@ -104,6 +104,12 @@ class Partition:
             return Closed(Wait.INPUT_BLOCKED, NEVER)
         return self._gates.passage(queue.target, now_ms)
 
+    def why_waiting(self, queue: Queue, now_ms: int) -> Wait:
+        """Why a due queue still has timers."""
+        if isinstance(passage := self.passage(queue, now_ms), Closed):
+            return passage.why
+        return Wait.BACKLOG if self._gates.gate(queue.target).rate is None else Wait.RATE_LIMIT
+
     def wake_ms(self, now_ms: int, until_ms: int, must_admit: bool) -> int:
         """When `decide` next has something to do, unless more is read first."""
         book, tick_ms = self.book, self._settings.tick_ms

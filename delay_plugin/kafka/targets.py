@@ -18,6 +18,7 @@ import structlog
 from confluent_kafka import KafkaError, KafkaException
 from confluent_kafka.admin import TopicDescription
 
+from delay_plugin import clock
 from delay_plugin.core.target import Health, Target
 from delay_plugin.errors import SetupError
 from delay_plugin.kafka import clients
@@ -139,7 +140,7 @@ class TargetWatch(threading.Thread):
 
     def _look(self, topics: set[str]) -> set[str]:
         """Returns the topics that are still in doubt."""
-        checked_ms, began_at = time.time_ns() // 1_000_000, time.monotonic()
+        checked_ms, began_at = clock.now_ms(), time.monotonic()
         # librdkafka would fail the whole request for an empty name.
         legal = {topic for topic in topics if _LEGAL_NAME.fullmatch(topic)}
         seen = describe(self._admin, legal, TIMEOUT_S) if legal else {}

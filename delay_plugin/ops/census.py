@@ -6,7 +6,6 @@ from itertools import accumulate, pairwise
 from typing import Final
 
 from delay_plugin import clock
-from delay_plugin.core.gates import Wait
 from delay_plugin.ops.job import Job, Steps
 from delay_plugin.ops.messages import MOST_TARGETS, OTHER_TARGETS, AskHistogram, TargetStats
 from delay_plugin.ops.pages import Pages, decode_timer, end_ms, gone, position_of
@@ -33,10 +32,7 @@ def stats(job: Job) -> Steps:
         entry = TargetStats(queue.target, queue.state.waiting, next_due_ms=queue.next_due_ms())
         found.append(entry)
         if queue.next_due_ms() < (edge_ms := now_ms - OVERDUE_AFTER_MS):
-            passage, facts = partition.passage(queue, now_ms), job.gates.facts(queue.target)
-            why = Wait.BACKLOG if isinstance(passage, int) else passage.why
-            if why is Wait.BACKLOG and job.gates.gate(queue.target).rate is not None:
-                why = Wait.RATE_LIMIT
+            why, facts = partition.why_waiting(queue, now_ms), job.gates.facts(queue.target)
             entry.overdue = min(entry.waiting, (yield from _buckets(job, pages, [number], [edge_ms]))[0])
             if entry.overdue:
                 entry.reasons, entry.detail = [why.value], facts.reason[:400] if facts else ""

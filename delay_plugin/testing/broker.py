@@ -9,6 +9,7 @@ from confluent_kafka import Consumer, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient
 from confluent_kafka.cimpl import NewTopic
 
+from delay_plugin import clock
 from delay_plugin.dev.process import wait_for
 
 _TIMEOUT_S = 60
@@ -97,7 +98,7 @@ class Reader:
     def _poll(self) -> None:
         if (first := self._consumer.poll(0.05)) is None:
             return
-        seen_ms = time.time_ns() // 1_000_000
+        seen_ms = clock.now_ms()
         self.records += [
             Record(
                 message.key(),

@@ -1,6 +1,5 @@
 """What the `delay` fixture gives: the worker's decisions, with no broker and a clock that the test moves."""
 
-import time
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
@@ -8,6 +7,7 @@ from typing import Any
 
 from confluent_kafka import Message
 
+from delay_plugin import clock
 from delay_plugin.client.headers import Duration, duration_ms
 from delay_plugin.client.synchronous import DelayClient
 from delay_plugin.core import outgoing
@@ -81,7 +81,7 @@ class Delay:
 
     def __init__(self, name: str = "delay", **options: Any) -> None:
         settings = Settings(Cluster("memory", name), **{"allow_targets": ("*",), **options})
-        self._deployment = MemoryDeployment(settings, time.time_ns() // 1_000_000)
+        self._deployment = MemoryDeployment(settings, clock.now_ms())
         self.producer = MemoryProducer(self._deployment)
         self.client = DelayClient(producer=self.producer, name=name, max_delay=settings.max_delay_ms * MILLISECOND)
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Final
 
 from delay_plugin.core.batch import Batch
-from delay_plugin.core.gates import Closed, Wait
+from delay_plugin.core.gates import Wait
 from delay_plugin.core.scheduler import Scheduler
 from delay_plugin.watch.lateness import Lateness, combined
 from delay_plugin.watch.reading import Gauges, Reading
@@ -123,10 +123,6 @@ class Meter(Listener):
             for queue in partition.book.due.values():
                 # Waiting for the next tick is what was asked for.
                 age_ms = now_ms + -queue.next_due_ms() // tick_ms * tick_ms
-                if isinstance(passage := partition.passage(queue, now_ms), Closed):
-                    why = passage.why
-                else:
-                    why = Wait.RATE_LIMIT if scheduler.gates.gate(queue.target).rate else Wait.BACKLOG
-                key = self._label(queue.target), why.value
+                key = self._label(queue.target), partition.why_waiting(queue, now_ms).value
                 overdue_ms[key] = max(age_ms, overdue_ms.get(key, 0))
         return overdue_ms
