@@ -15,7 +15,7 @@ import psutil
 
 from benchmarks.harness.lab import PARTITIONS, BenchmarkError, Lab
 from benchmarks.harness.table import Row, markdown
-from benchmarks.scenarios import ceiling, flat, handover, space, spikes, wide
+from benchmarks.scenarios import bad_target, ceiling, flat, handover, space, spikes, wide
 from benchmarks.why_a_wheel import tables
 from delay_plugin.dev.jars import kafka_version
 from delay_plugin.errors import SetupError
@@ -28,6 +28,7 @@ BENCHMARKS: Final[dict[str, tuple[Callable[[Lab], Iterator[Row]], int, float]]] 
     "spikes": (spikes.run, 1_000_000, 20),
     "space": (space.run, 1_000_000, 360),
     "handover": (handover.run, 1_000_000, 2),
+    "bad-target": (bad_target.run, 0, 30),
     "why-a-wheel": (tables.run, 1_000_000, 0),
 }
 
@@ -52,7 +53,7 @@ def main(
         for name in names:
             run, usual_count, usual_seconds = BENCHMARKS[name]
             lab.count, lab.seconds = count or usual_count, seconds or usual_seconds
-            click.echo(f"\n## {name}, {lab.count:,} timers")
+            click.echo(f"\n## {name}" + (f", {lab.count:,} timers" if usual_count else ""))
             try:
                 for line in markdown(run(lab)):
                     click.echo(line)

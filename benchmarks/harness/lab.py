@@ -2,6 +2,7 @@
 
 import re
 import time
+from collections.abc import Mapping
 from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
@@ -46,10 +47,20 @@ class Lab:
     def __init__(self, folder: Path, only: re.Pattern[str], plots: Path | None) -> None:
         self.folder, self._only, self.plots = folder, only, plots
         self._stack = ExitStack()
+        self._brokers, self._settings = 1, _SETTINGS
+
+    def with_brokers(self, name: str, brokers: int, settings: Mapping[str, int]) -> "Lab":
+        """Another lab, with a cluster of its own."""
+        lab = Lab(self.folder / name, self._only, self.plots)
+        lab.folder.mkdir()
+        lab.count, lab.seconds = self.count, self.seconds
+        lab._brokers, lab._settings = brokers, {**_SETTINGS, **settings}
+        return lab
 
     @cached_property
     def kafka(self) -> LocalKafka:
-        return self._stack.enter_context(LocalKafka(self.folder, settings=_SETTINGS, java_options=_JVM))
+        kafka = LocalKafka(self.folder, brokers=self._brokers, settings=self._settings, java_options=_JVM)
+        return self._stack.enter_context(kafka)
 
     @cached_property
     def broker(self) -> Broker:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from delay_plugin.core.batch import Batch
 from delay_plugin.core.gates import Gate
-from delay_plugin.core.ids import Ending, Ids, identity_of
+from delay_plugin.core.ids import Ending, Ids, identities_of
 from delay_plugin.core.outgoing import misfit
 from delay_plugin.core.target import Target
 from delay_plugin.protocol.durations import format_duration
@@ -29,9 +29,12 @@ class Firing:
         """`until_ms` and `ids_until_ms` are the limits that the take had."""
         self._queue, self._ids, self._batch, self._now_ms = queue, ids, batch, now_ms
         self._until_ms, self._ids_until_ms = until_ms, ids_until_ms
-        self._name = queue.target.encode()
         self._delivered_row = Ending.DELIVERED.row(now_ms)
         self._again: list[Timer] = []
+        # The identities that have ended, and their rows.
+        self._keys: list[bytes | None] = []
+        self._timer_ids: list[bytes] = []
+        self._rows: list[bytes | None] = []
         # Whether timers that caught up went back to the queue, to be taken again.
         self.has_put_back = False
 
@@ -46,13 +49,13 @@ class Firing:
             for timer in timers:
                 self._finish(timer, delivered=True)
         self._batch.deliver(self._queue.target, timers)
-        self._file_again()
+        self._close()
         return len(timers)
 
     def drop(self, timers: list[Timer], refusal: Refusal) -> None:
         for timer in self._catch_up(timers):
             self._refuse(timer, refusal)
-        self._file_again()
+        self._close()
 
     def _catch_up(self, timers: list[Timer]) -> list[Timer]:
         """Move each repeating timer that has missed several occurrences on to the latest."""
@@ -122,10 +125,13 @@ class Firing:
                 following = Extra(extra.id, extra.partition, extra.expire_after_ms, repeat, extra.shift_ms, count)
                 self._again.append(refiled(timer, next_ms + extra.shift_ms, following))
                 return
-        identity = identity_of(self._name, timer[KEY] or b"", extra.id)
-        self._ids.endings[identity] = self._delivered_row if delivered else None
+        self._keys.append(timer[KEY])
+        self._timer_ids.append(extra.id)
+        self._rows.append(self._delivered_row if delivered else None)
 
-    def _file_again(self) -> None:
+    def _close(self) -> None:
+        if self._rows:
+            identities = identities_of(self._queue.target.encode(), self._keys, self._timer_ids)
+            self._ids.endings.update(zip(identities, self._rows, strict=True))
         if self._again:
             self._queue.file(self._again, self._now_ms)
-            self._again = []

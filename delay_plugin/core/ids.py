@@ -11,11 +11,11 @@ believed only if the page it points to agrees.
 """
 
 import struct
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from enum import IntEnum
 from hashlib import blake2b
 from itertools import islice
-from typing import Final
+from typing import Any, Final
 
 import msgspec
 
@@ -45,19 +45,28 @@ class Ending(IntEnum):
         return ENDED.pack(self, at_ms)
 
 
+def identities_of(target: bytes, keys: Sequence[Any], ids: Iterable[Any]) -> list[bytes]:
+    """The keys of identities' rows. Record keys and ids are bytes."""
+    heads = {length: b"i%b %d " % (target, length) for length in set(map(len, keys))}
+    identities = [heads[len(key)] + key + timer_id for key, timer_id in zip(keys, ids, strict=True)]
+    if max(map(len, identities), default=0) <= LONGEST_IDENTITY:
+        return identities
+    return [i if len(i) <= LONGEST_IDENTITY else b"i " + blake2b(i, digest_size=20).digest() for i in identities]
+
+
 def identity_of(target: bytes, key: bytes, timer_id: bytes) -> bytes:
-    """The key of an identity's row."""
-    identity = b"i%b %d %b%b" % (target, len(key), key, timer_id)
-    return identity if len(identity) <= LONGEST_IDENTITY else b"i " + blake2b(identity, digest_size=20).digest()
+    return identities_of(target, [key], [timer_id])[0]
 
 
-def waiting_rows(target: str, spot: Spot, timers: list[Timer]) -> Changes:
-    name, place, head = target.encode(), spot.to_bytes(), WAITING.pack
-    return {
-        identity_of(name, key or b"", extra.id): head(position, len(value or b""), sent_ms) + place
-        for position, (_, _, sent_ms, key, value, _, extra, _) in enumerate(timers)
-        if extra is not None and extra.id is not None
-    }
+def waiting_rows(target: str, spot: Spot, timers: list[Timer]) -> Iterator[tuple[bytes, bytes]]:
+    place, head = spot.to_bytes(), WAITING.pack
+    keys, ids, rows = [], [], []
+    for position, (_, _, sent_ms, key, value, _, extra, _) in enumerate(timers):
+        if extra is not None and extra.id is not None:
+            keys.append(key)
+            ids.append(extra.id)
+            rows.append(head(position, len(value or b""), sent_ms) + place)
+    return zip(identities_of(target.encode(), keys, ids), rows, strict=True)
 
 
 class Ids:

@@ -5,26 +5,24 @@ transactions. It stays here until a transaction has committed it, so an abort ne
 """
 
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from itertools import chain
-from operator import itemgetter
+from itertools import chain, repeat
+from operator import add, itemgetter
 from typing import Final
 from zlib import crc32
 
 from delay_plugin.core.checkpoint import OFFSET_BITS, Checkpoint
-from delay_plugin.core.ids import identity_of
+from delay_plugin.core.ids import identities_of
 from delay_plugin.core.outgoing import LEFT_OUT_MARK, surely_fits
 from delay_plugin.core.target import Target
 from delay_plugin.protocol import names
 from delay_plugin.protocol.names import Header
 from delay_plugin.protocol.refusal import Code, Refusal
-from delay_plugin.protocol.request import Action, Plan, check_horizon, parse
+from delay_plugin.protocol.request import Action, Plan, check_horizon
+from delay_plugin.protocol.runs import Records, Run, parse_all, picker, pickers
 from delay_plugin.wheel.page import TIMER_WEIGHT, pack
-from delay_plugin.wheel.timer import DUE_MS, KEY, NEVER, Extra, Timer
-
-# Offset, append time, key, value, headers.
-InputRecord = tuple[int, int, bytes | None, bytes | None, list[Header] | None]
+from delay_plugin.wheel.timer import DUE_MS, KEY, NEVER, SEQUENCE, Extra, Timer
 
 # Stands for the headers of a record that has a header name which is not UTF-8: the client can read none of them.
 UNREADABLE: Final[list[Header]] = []
@@ -34,7 +32,7 @@ _UNREADABLE_REFUSAL: Final = Refusal(
 _GOLDEN: Final = 0x9E3779B97F4A7C15
 MOST_END_CHECKS: Final = 8
 
-_due = itemgetter(DUE_MS)
+_due, _key = itemgetter(DUE_MS), itemgetter(KEY)
 
 
 @dataclass(slots=True)
@@ -47,6 +45,19 @@ class Group:
     highest_partition: int = -1
     size_bytes: int = 0
     earliest_ms: int = NEVER
+
+    def add(self, target: str, plan: Plan, timers: Sequence[Timer], ids: Sequence[bytes | None] | None) -> None:
+        self.size_bytes += len(pack(timers))
+        if plan.partition is not None:
+            self.highest_partition = max(self.highest_partition, plan.partition)
+        # A cancel is no timer, and no reason to hurry.
+        if plan.action is not Action.CANCEL:
+            self.earliest_ms = min(self.earliest_ms, *map(_due, timers))
+        if ids is None:
+            self.plain += timers
+        else:
+            identities = identities_of(target.encode(), list(map(_key, timers)), ids)
+            self.named += zip(repeat(plan.action), identities, timers)
 
     def may_misfit(self, target: Target) -> bool:
         """Whether the target's settings could refuse one of these."""
@@ -92,16 +103,20 @@ class Inbox:
         self._ends: deque[tuple[int, int]] = deque()
         self._confirmed_ms = 0
 
-    def add(self, records: Iterable[InputRecord], now_ms: int) -> None:
-        chunk = Chunk(now_ms, self.next_offset, self.epoch)
-        self._parse(records, chunk)
+    def add(self, records: Records, now_ms: int) -> None:
+        """Takes one record or more."""
+        chunk = Chunk(now_ms, records.offsets[-1] + 1, self.epoch, records.sents_ms[-1])
+        for result in parse_all(records):
+            if isinstance(result, Run):
+                self._add_run(result, chunk)
+            else:
+                self._refuse(*result, NEVER, chunk)
+        chunk.refused.sort(key=lambda refused: refused[0][SEQUENCE])
         for target, group in chunk.groups.items():
             self._look_at(target)
-            group.size_bytes = len(pack((group.plain, group.named)))
+            group.named.sort(key=lambda entry: entry[2][SEQUENCE])
             chunk.weight += group.size_bytes + (len(group.plain) + len(group.named)) * TIMER_WEIGHT
-            group.earliest_ms = min(group.earliest_ms, min(map(_due, group.plain), default=NEVER))
             chunk.earliest_ms = min(chunk.earliest_ms, group.earliest_ms)
-        chunk.weight += sum(len(pack(timer)) + TIMER_WEIGHT for timer, _ in chunk.refused)
         self._append(chunk)
 
     def refuse_unopened(self, offset: int, reason: str, now_ms: int) -> None:
@@ -110,7 +125,7 @@ class Inbox:
             f"Its batch cannot be decompressed ({reason}), most likely for its size. Send smaller batches."
             f"{LEFT_OUT_MARK}: the whole record."
         )
-        timer: Timer = (NEVER, (self.epoch << OFFSET_BITS) + offset, now_ms, None, None, None, None, [])
+        timer: Timer = (NEVER, self._sequence(offset), now_ms, None, None, None, None, [])
         self._append(Chunk(now_ms, offset + 1, self.epoch, refused=[(timer, Refusal(Code.TOO_LARGE, message))]))
 
     def skip_to(self, offset: int, now_ms: int) -> None:
@@ -159,52 +174,52 @@ class Inbox:
         self.weight += chunk.weight
         self.earliest_ms = min(self.earliest_ms, chunk.earliest_ms)
 
-    def _parse(self, records: Iterable[InputRecord], chunk: Chunk) -> None:
-        base, max_delay_ms, cancel = self.epoch << OFFSET_BITS, self._max_delay_ms, Action.CANCEL
-        routes: dict[Plan, tuple[Group, Extra | None, bytes]] = {}
-        last_plan, offset, sent_ms = None, chunk.next_offset - 1, 0
-        for offset, sent_ms, key, value, headers in records:
-            due_ms = NEVER
-            try:
-                plan, due_ms, timer_id, delay_headers, own_headers = parse(headers, key, sent_ms)
-                shift_ms = 0
-                if plan.jitter_ms:
-                    # Multiples of the golden ratio spread more evenly than random numbers, and are the same on a redo.
-                    shift_ms = ((offset + self._salt) * _GOLDEN & 2**64 - 1) * (plan.jitter_ms + 1) >> 64
-                    due_ms = shift_ms + (
-                        due_ms if plan.repeat or plan.expire_after_ms is not None else max(due_ms, sent_ms)
-                    )
-                if due_ms - sent_ms > max_delay_ms:
-                    check_horizon(due_ms, sent_ms, max_delay_ms)
-            except Refusal as refusal:
-                kept = [header for header in headers or () if header[0].lower() not in names.DELAYED_NAMES]
-                timer: Timer = (min(due_ms, NEVER), base + offset, sent_ms, key, value, None, None, kept)
-                chunk.refused.append((timer, _UNREADABLE_REFUSAL if headers is UNREADABLE else Refusal(*refusal.args)))
-                continue
-            if plan is not last_plan:
-                last_plan = plan
-                group, extra, target = routes.get(plan) or routes.setdefault(plan, _route(plan, chunk))
-            if timer_id is None:
-                group.plain.append((due_ms, base + offset, sent_ms, key, value, own_headers, extra, delay_headers))
-                continue
-            named = None
-            # A cancel is no timer, and no reason to hurry.
-            if plan.action is not cancel:
-                if extra is None:
-                    named = Extra(timer_id)
-                else:
-                    named = Extra(timer_id, extra.partition, extra.expire_after_ms, extra.repeat, shift_ms)
-                if due_ms < group.earliest_ms:
-                    group.earliest_ms = due_ms
-            timer = (due_ms, base + offset, sent_ms, key, value, own_headers, named, delay_headers)
-            group.named.append((plan.action, identity_of(target, key or b"", timer_id), timer))
-        chunk.next_offset, chunk.sent_ms = offset + 1, sent_ms
+    def _add_run(self, run: Run, chunk: Chunk) -> None:
+        plan, records, dues_ms, ids = run.plan, run.records, run.dues_ms, run.ids
+        offsets, sents_ms, keys, values, _ = records
+        shifts_ms: Iterable[int] = repeat(0)
+        if span_ms := plan.jitter_ms and plan.jitter_ms + 1:
+            # Multiples of the golden ratio spread more evenly than random numbers, and are the same on a redo.
+            shifts_ms = [((offset + self._salt) * _GOLDEN & 2**64 - 1) * span_ms >> 64 for offset in offsets]
+            starts_ms = dues_ms if plan.repeat or plan.expire_after_ms is not None else map(max, dues_ms, sents_ms)
+            dues_ms = list(map(add, starts_ms, shifts_ms))
+        sequences = map(self._sequence, offsets) if self.epoch else offsets
+        columns = (dues_ms, sequences, sents_ms, keys, values, run.own_headers, _extras(plan, ids, shifts_ms))
+        timers: Sequence[Timer] = list(zip(*columns, run.delay_headers, strict=False))
+        targets = run.targets
+        if max(dues_ms) - min(sents_ms) > self._max_delay_ms:
+            near = [index for index, due_ms in enumerate(dues_ms) if self._is_near(records, index, due_ms, chunk)]
+            if not near:
+                return
+            pick = picker(near)
+            timers, targets, ids = pick(timers), pick(targets), ids and pick(ids)
+        for target, pick in pickers(targets).items():
+            group = chunk.groups.get(target) or chunk.groups.setdefault(target, Group())
+            group.add(target, plan, pick(timers), ids and pick(ids))
+
+    def _is_near(self, records: Records, index: int, due_ms: int, chunk: Chunk) -> bool:
+        try:
+            check_horizon(due_ms, records.sents_ms[index], self._max_delay_ms)
+        except Refusal as refusal:
+            self._refuse(records.pick([index]), Refusal(*refusal.args), min(due_ms, NEVER), chunk)
+            return False
+        return True
+
+    def _refuse(self, record: Records, refusal: Refusal, due_ms: int, chunk: Chunk) -> None:
+        (offset,), (sent_ms,), (key,), (value,), (headers,) = record
+        kept = [header for header in headers or () if header[0].lower() not in names.DELAYED_NAMES]
+        timer: Timer = (due_ms, self._sequence(offset), sent_ms, key, value, None, None, kept)
+        chunk.refused.append((timer, _UNREADABLE_REFUSAL if headers is UNREADABLE else refusal))
+        chunk.weight += len(pack(timer)) + TIMER_WEIGHT
+
+    def _sequence(self, offset: int) -> int:
+        return (self.epoch << OFFSET_BITS) + offset
 
 
-def _route(plan: Plan, chunk: Chunk) -> tuple[Group, Extra | None, bytes]:
-    group = chunk.groups.get(plan.target) or chunk.groups.setdefault(plan.target, Group())
-    extra = None
-    if plan.partition is not None or plan.expire_after_ms is not None or plan.repeat is not None:
-        extra = Extra(None, -1 if plan.partition is None else plan.partition, plan.expire_after_ms, plan.repeat)
-        group.highest_partition = max(group.highest_partition, extra.partition)
-    return group, extra, plan.target.encode()
+def _extras(plan: Plan, ids: Sequence[bytes | None] | None, shifts_ms: Iterable[int]) -> Iterable[Extra | None]:
+    if plan.action is Action.CANCEL:
+        return repeat(None)
+    if plan.partition is None and plan.expire_after_ms is None and plan.repeat is None:
+        return map(Extra, ids) if ids else repeat(None)
+    rest = (-1 if plan.partition is None else plan.partition, plan.expire_after_ms, plan.repeat)
+    return map(Extra, ids, *map(repeat, rest), shifts_ms) if ids else repeat(Extra(None, *rest))

@@ -2,7 +2,7 @@
 
 import time
 from concurrent.futures import Future
-from itertools import groupby, repeat
+from itertools import groupby
 from operator import itemgetter
 from typing import Final, cast
 
@@ -16,6 +16,7 @@ from delay_plugin.core.scheduler import Scheduler
 from delay_plugin.kafka.clients import Admin
 from delay_plugin.kafka.layout_watch import LayoutWatch
 from delay_plugin.kafka.reading import Reader, ask_offsets, offset_range, read_headers
+from delay_plugin.protocol.runs import Records
 
 log = structlog.get_logger()
 
@@ -133,13 +134,12 @@ class Input:
         stamps = list(map(Message.timestamp, messages))
         # A producer's own stamp may be days old, so a delay then counts from now.
         appended = set(map(itemgetter(0), stamps)) == {TIMESTAMP_LOG_APPEND_TIME}
-        records = zip(
-            cast("map[int]", map(Message.offset, messages)),
-            map(itemgetter(1), stamps) if appended else repeat(now_ms),
-            map(Message.key, messages),
-            map(Message.value, messages),
+        records = Records(
+            cast("list[int]", list(map(Message.offset, messages))),
+            list(map(itemgetter(1), stamps)) if appended else [now_ms] * len(messages),
+            list(map(Message.key, messages)),
+            list(map(Message.value, messages)),
             read_headers(messages),
-            strict=False,
         )
         self._scheduler.partitions[number].inbox.add(records, now_ms)
 

@@ -2,6 +2,7 @@
 
 import re
 from decimal import Decimal
+from fractions import Fraction
 
 from delay_plugin.protocol.text import UPWARD, clean, number, quote, whole
 
@@ -46,6 +47,12 @@ def parse_duration(text: str) -> int:
     for amount, unit in terms:
         total_ms = UPWARD.fma(Decimal(amount), UPWARD.multiply(sign, UNITS_MS[unit]), total_ms)
     return whole(total_ms)
+
+
+def digit_worths_ms(text: str) -> list[Fraction]:
+    """What one is worth in each of a duration's amounts, read without its decimal point. Empty for a signed one."""
+    terms = [] if "-" in text else _terms(text.lower())
+    return [Fraction(UNITS_MS[unit]) / 10 ** len(amount.partition(".")[2]) for amount, unit in terms]
 
 
 def _terms(text: str) -> list[tuple[str, str]]:

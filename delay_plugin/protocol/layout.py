@@ -1,16 +1,19 @@
 """What follows from a record's header names alone. A producer sends the same names again and again."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from operator import itemgetter
+from typing import TypeVar
 
 from delay_plugin.protocol import names
 from delay_plugin.protocol.plan import Values, bad_header
 from delay_plugin.protocol.text import quote
 from delay_plugin.protocol.times import READERS, Reader
 
+T = TypeVar("T")
 
-@dataclass(frozen=True, slots=True)
+
+@dataclass(frozen=True, slots=True, eq=False)
 class Layout:
     """Names here are spelled as the producer spelled them, unless said otherwise."""
 
@@ -18,18 +21,31 @@ class Layout:
     spelled: dict[str, str]
     # One header is there in two spellings, so only the order of the records' headers says which counts.
     respelled: bool
-    # Which of `names.CONSTANTS` are present, one bit each, and a getter for their values.
-    constant_bits: int
+    # Gets the values of those of `names.CONSTANTS` that are present.
     constants: Callable[[Values], object]
     # Set if there is exactly one time header.
     read_time: Reader | None
     time_name: str
     id_name: str | None
-    # None if the record has no other headers than these.
-    ours: frozenset[str] | None
+    ours: frozenset[str]
     not_theirs: frozenset[str]
-    # Where our headers and the user's lie, if each kind is in one piece and there is no third.
-    pieces: tuple[slice, slice] | None
+    size_bytes: int
+
+    def fields(self, headers: Sequence[tuple[str, T]]) -> dict[str, T]:
+        """The last value of each header."""
+        if self.respelled:
+            return {self.spelled.get(name.lower(), name): value for name, value in headers}
+        return dict(headers)
+
+    def split(self, headers: Sequence[tuple[str, T]]) -> tuple[list[tuple[str, T]], list[tuple[str, T]]]:
+        """The `delay-*` headers and the user's own. Those from an earlier trip are in neither."""
+        ours, theirs = [], []
+        for header in headers:
+            if header[0] in self.ours:
+                ours.append(header)
+            elif header[0] not in self.not_theirs:
+                theirs.append(header)
+        return ours, theirs
 
 
 def read_layout(sent_names: tuple[str, ...]) -> Layout:
@@ -47,21 +63,12 @@ def read_layout(sent_names: tuple[str, ...]) -> Layout:
     return Layout(
         spelled=spelled,
         respelled=len(spelled) < len(ours),
-        constant_bits=sum(1 << bit for bit, name in enumerate(names.CONSTANTS) if name in spelled),
         constants=itemgetter(*(spelled[name] for name in names.CONSTANTS if name in spelled)),
         read_time=READERS[times[0]] if len(times) == 1 else None,
         time_name=spelled[times[0]] if times else "",
         id_name=spelled.get(names.ID),
-        ours=frozenset(ours) if len(ours) < len(sent_names) else None,
+        ours=frozenset(ours),
         not_theirs=not_theirs,
-        pieces=None if stale else _pieces(sent_names, tuple(ours)),
+        # A character takes up to four bytes, and a name about a hundred more in a cache's key and in these sets.
+        size_bytes=1000 + sum(4 * len(name) + 100 for name in sent_names),
     )
-
-
-def _pieces(sent_names: tuple[str, ...], ours: tuple[str, ...]) -> tuple[slice, slice] | None:
-    count = len(ours)
-    if sent_names[:count] == ours:
-        return slice(count), slice(count, None)
-    if sent_names[-count:] == ours:
-        return slice(-count, None), slice(-count)
-    return None

@@ -7,6 +7,7 @@ from enum import StrEnum
 from typing import TypeVar
 
 from delay_plugin.protocol import names
+from delay_plugin.protocol.cache import Cache
 from delay_plugin.protocol.cron import parse_cron
 from delay_plugin.protocol.durations import format_duration, parse_duration
 from delay_plugin.protocol.instants import LAST_MS, parse_instant
@@ -19,6 +20,7 @@ T = TypeVar("T")
 Values = Mapping[str, bytes | None]
 
 _TOPIC = re.compile(r"(?!\.\.?\Z)[A-Za-z0-9._-]{1,249}")
+_targets: Cache[bytes | None, str] = Cache()
 
 
 class Action(StrEnum):
@@ -27,10 +29,8 @@ class Action(StrEnum):
     CANCEL = "cancel"
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, slots=True)
 class Plan:
-    """Shared by records with the same headers, and hashed by identity so that it is a cheap key."""
-
     target: str
     action: Action = Action.SCHEDULE
     partition: int | None = None
@@ -57,7 +57,7 @@ def read_plan(values: Values) -> tuple[Plan, str | None]:
     """The plan and the zone, from raw values by lower-case name."""
     zone = read(values, names.ZONE, zone_name)
     plan = Plan(
-        target=read(values, names.TARGET, _topic) or "",
+        target=read_target(values[names.TARGET]),
         action=read(values, names.ACTION, _action) or Action.SCHEDULE,
         partition=read(values, names.PARTITION, lambda text: integer(text, 0, 2**31 - 1)),
         jitter_ms=read(values, names.JITTER, lambda text: _duration(text, 0)) or 0,
@@ -67,6 +67,12 @@ def read_plan(values: Values) -> tuple[Plan, str | None]:
     if plan.jitter_ms > LAST_MS:
         raise Refusal(Code.TOO_FAR, f"{names.JITTER} reaches past the year 9999; use a shorter one")
     return plan, zone
+
+
+def read_target(value: bytes | None) -> str:
+    if (target := _targets.get(value)) is None:
+        target = _targets.keep(value, read({names.TARGET: value}, names.TARGET, _topic) or "", 2 * len(value or b""))
+    return target
 
 
 def _repeat(values: Values, zone: str | None) -> Repeat | None:

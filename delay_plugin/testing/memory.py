@@ -10,6 +10,7 @@ from delay_plugin.core.outgoing import Record
 from delay_plugin.core.scheduler import Scheduler
 from delay_plugin.core.target import Target
 from delay_plugin.protocol.names import Header
+from delay_plugin.protocol.runs import Records
 from delay_plugin.settings import Settings
 from delay_plugin.store.memory import MemoryRows
 
@@ -38,7 +39,7 @@ class MemoryDeployment:
         """Append a record to the input topic, and act on it. Returns its offset."""
         inbox = self._partition.inbox
         offset = inbox.next_offset
-        inbox.add([(offset, self.now_ms, key, value, headers)], self.now_ms)
+        inbox.add(Records([offset], [self.now_ms], [key], [value], [headers]), self.now_ms)
         # As if it had been read a while ago, so that it does not linger for others to join it.
         inbox.chunks[-1].read_ms = 0
         self.advance(0)

@@ -8,6 +8,7 @@ from delay_plugin.core import scheduler
 from delay_plugin.core.gates import Failure
 from delay_plugin.core.mirror import Mirror
 from delay_plugin.protocol.refusal import Code, Refusal
+from delay_plugin.protocol.runs import Records
 from delay_plugin.store.rocks import Database
 from delay_plugin.wheel import queue
 
@@ -123,7 +124,8 @@ class Worker:
                 for _, sent in entries:
                     sent.read_ms = now_ms
                 if entries:
-                    inbox.add([(n, s.sent_ms, s.key, s.value, s.headers + s.own_headers) for n, s in entries], now_ms)
+                    rows = [(n, s.sent_ms, s.key, s.value, s.headers + s.own_headers) for n, s in entries]
+                    inbox.add(Records(*zip(*rows, strict=True)), now_ms)
                 inbox.skip_to(stop, now_ms)
             is_behind |= inbox.next_offset < len(log.entries) or bool(partition.forwards.size_bytes)
         return is_behind

@@ -6,6 +6,7 @@ from delay_plugin.core.layout import Layout
 from delay_plugin.core.mirror import Mirror
 from delay_plugin.core.scheduler import Scheduler
 from delay_plugin.core.target import Target
+from delay_plugin.protocol.runs import Records
 from delay_plugin.settings import Cluster, Settings
 from delay_plugin.store.memory import MemoryRows
 
@@ -50,7 +51,7 @@ class Rig:
         for number, partition in self.scheduler.partitions.items():
             partition.inbox.note_end(len(self.input[number]), self.now_ms)
             if self.is_reading and (records := self.input[number][partition.inbox.next_offset :]):
-                partition.inbox.add(records, self.now_ms)
+                partition.inbox.add(Records(*zip(*records, strict=True)), self.now_ms)
         return self.scheduler.decide(self.now_ms)
 
     def commit(self, batches):

@@ -12,6 +12,7 @@ from delay_plugin.core import scheduler
 from delay_plugin.core.gates import Failure
 from delay_plugin.core.target import Health, Target
 from delay_plugin.protocol.refusal import Code, Refusal
+from delay_plugin.protocol.runs import Records
 from delay_plugin.store.memory import MemoryRows
 from delay_plugin.wheel.rows import CHECKPOINT, IDENTITY, PAGE, after
 
@@ -254,7 +255,7 @@ def test_a_backlog_is_admitted_in_parts_of_the_size_asked_for():
     inbox = rig.scheduler.partitions[0].inbox
     for n in range(10):
         rig.send("x" * 10_000, ms=DAY)
-        inbox.add(rig.input[0][n:], rig.now_ms)
+        inbox.add(Records(*zip(*rig.input[0][n:], strict=True)), rig.now_ms)
 
     (batch,) = rig.scheduler.decide(rig.now_ms + SECOND, intake=25_000)
 

@@ -13,6 +13,7 @@ from delay_plugin.ops import census, lookup, purge
 from delay_plugin.ops.job import Job
 from delay_plugin.ops.messages import AskCount, AskHistogram, AskIdentity, AskList, AskPurge
 from delay_plugin.ops.selection import Selection
+from delay_plugin.protocol.runs import Records
 from delay_plugin.settings import DAY_MS, Cluster, Settings
 from delay_plugin.store.memory import MemoryRows
 from delay_plugin.wheel.page import Codec, Spot
@@ -42,13 +43,11 @@ class Site:
         """Each is a key, a due time and more headers."""
         inbox = self.partition.inbox
         usual = [("delay-target", b"orders")]
-        inbox.add(
-            [
-                (offset, self.now_ms, key, b"value of " + key, [*usual, ("delay-until", b"%d" % due_ms), *more])
-                for offset, (key, due_ms, more) in enumerate(records, inbox.next_offset)
-            ],
-            self.now_ms,
-        )
+        rows = [
+            (offset, self.now_ms, key, b"value of " + key, [*usual, ("delay-until", b"%d" % due_ms), *more])
+            for offset, (key, due_ms, more) in enumerate(records, inbox.next_offset)
+        ]
+        inbox.add(Records(*zip(*rows, strict=True)), self.now_ms)
         inbox.chunks[-1].read_ms = 0
         self.transact()
 

@@ -66,12 +66,6 @@ def test_every_option_reaches_the_plan():
     assert plan.repeat == Repeat(None, "0 0 * * *", "Asia/Tokyo", 3, parse_instant("2030-06-01T00:00Z"))
 
 
-def test_records_that_differ_in_time_id_and_own_headers_share_a_plan():
-    first = accept(headers(target="shared", ms="1"))[0]
-    assert accept(headers(target="shared", ms="2"))[0] is first
-    assert accept([("trace", b"1"), *headers(target="shared", for_="2s", id="x")])[0] is first
-
-
 def test_equal_values_under_other_names_are_another_plan():
     assert accept(headers(ms="1", jitter="5s"))[0].expire_after_ms is None
     assert accept(headers(ms="1", expire_after="5s"))[0].jitter_ms == 0

@@ -1,5 +1,7 @@
 """Durations and instants, as people and programs write them."""
 
+import random
+import re
 from datetime import UTC, datetime, timedelta, timezone
 
 import pytest
@@ -124,3 +126,33 @@ def test_the_quick_and_the_full_reader_round_up_alike(ns, offset_minutes, decima
 @given(st.timedeltas(timedelta(0), timedelta(days=4000)))
 def test_a_printed_timedelta_is_never_early(delta):
     assert timedelta(0) <= timedelta(milliseconds=parse_duration(str(delta))) - delta < timedelta(milliseconds=1)
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [
+        "##m",
+        "#h##m##.###s",
+        "PT##M#,###S",
+        "P#DT##H",
+        "## days, #:##:##.######",
+        "#.#h, ## min and .#s",
+        "####ns",
+        "-#h#m",
+        "PT#H-#M",
+        "'##s'",
+        "+#s",
+        "#################w",
+    ],
+)
+def test_a_duration_of_a_known_shape_is_read_as_the_first_was(shape):
+    def outcome(read, text):
+        try:
+            return max(0, read(text))
+        except ValueError as error:
+            return str(error)
+
+    rng = random.Random(shape)
+    for _ in range(200):
+        text = re.sub("#", lambda _: rng.choice("0123456789"), shape)
+        assert outcome(lambda t: READERS["delay-for"](t.encode(), 0, None), text) == outcome(parse_duration, text)

@@ -1,0 +1,71 @@
+"""Parsing records together gives what parsing each alone does."""
+
+import random
+
+import pytest
+
+from delay_plugin.protocol.refusal import Refusal
+from delay_plugin.protocol.request import parse
+from delay_plugin.protocol.runs import Records, Run, parse_all
+
+SENT_MS = 1_900_000_000_000
+# By name: the usual value first, then rarer ones, some of them wrong.
+VALUES = {
+    "delay-target": [b"orders", b" orders", b"mail", b"no topic", None],
+    "Delay-Target": [b"mail", b"orders"],
+    "delay-ms": [b"5", b"1.5e3", b"soon", b""],
+    "delay-until": [b"1900000009000", b"2030-04-01T09:00:00", b"2031-01-01T00:00:00Z", b"7"],
+    "delay-zone": [b"Asia/Tokyo", b"Europe/Paris", b"Mars"],
+    "delay-id": [b"timeout", b'"other"', b"\xff", None],
+    "delay-action": [b"cancel", b"replace", b"schedule", b"undo"],
+    "delay-cron": [b"@daily", b"* * * * *"],
+    "delay-end": [b"2031-01-01T00:00:00Z", b"2020-01-01T00:00:00Z"],
+    "delay-jitter": [b"1m", b"2m"],
+    "delayed-due": [b"1", b"2"],
+    "delay-taget": [b"orders"],
+    "tenant": [b"a", b"b", None],
+}
+
+
+def records_of_a_few_producers(rng):
+    producers = []
+    for _ in range(rng.choice([1, 2, 6])):
+        names = ["delay-target", rng.choice(["delay-ms", "delay-until"]), *rng.sample(["delay-id"], rng.randint(0, 1))]
+        names += rng.choices(list(VALUES), k=rng.randint(0, 2))
+        producers.append(rng.sample(names, len(names)))
+    odd = rng.choice([0, 0.02, 0.3])
+    for offset in range(rng.choice([1, 2, 40])):
+        sent = [(name, rng.choice(VALUES[name][: 9 if rng.random() < odd else 1])) for name in rng.choice(producers)]
+        key = None if rng.random() < odd / 4 else b"k"
+        yield offset, SENT_MS + offset, key, b"%d" % offset, None if rng.random() < odd / 4 else sent
+
+
+def alone(sent_ms, key, headers):
+    try:
+        plan, *rest = parse(headers, key, sent_ms)
+    except Refusal as refusal:
+        return refusal.args
+    return plan.target, plan.action, plan.jitter_ms, plan.repeat, *rest
+
+
+def together(rows):
+    for result in parse_all(Records(*zip(*rows, strict=True))):
+        assert list(zip(*result.records, strict=True)) == [rows[offset] for offset in sorted(result.records.offsets)]
+        if not isinstance(result, Run):
+            yield result.records.offsets[0], result.refusal.args
+            continue
+        plan, ids = result.plan, result.ids or [None] * len(result.targets)
+        columns = result.records.offsets, result.targets, result.dues_ms, ids, result.delay_headers, result.own_headers
+        for offset, target, due_ms, timer_id, ours, theirs in zip(*columns, strict=False):
+            yield offset, (target, plan.action, plan.jitter_ms, plan.repeat, due_ms, timer_id, list(ours), theirs)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_each_record_is_read_as_if_it_came_alone(seed):
+    rng, lengths = random.Random(seed), set()
+    for _ in range(400):
+        rows = list(records_of_a_few_producers(rng))
+        expected = [(offset, alone(sent_ms, key, headers)) for offset, sent_ms, key, _, headers in rows]
+        assert sorted(together(rows), key=lambda pair: pair[0]) == expected
+        lengths |= {len(outcome) for _, outcome in expected}
+    assert len(lengths) == 2, "some must be accepted and some refused"
