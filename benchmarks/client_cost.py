@@ -8,8 +8,11 @@ from datetime import UTC, datetime, timedelta
 from functools import partial
 from pathlib import Path
 
+import faust
+
 from delay_plugin import AsyncDelayClient, DelayClient
 from delay_plugin.dev.kafka import LocalKafka
+from delay_plugin.faust import Delay
 from delay_plugin.testing.broker import Broker
 
 RECORDS, ROUNDS, CONCURRENT = 20_000, 7, 1000
@@ -57,13 +60,29 @@ def cpu_us(send, sender):
     return (time.process_time() - start) / RECORDS * 1e6
 
 
-async def async_cpu_us(address):
-    async with AsyncDelayClient(address) as client:
-        schedule = partial(client.schedule, "orders", VALUE, after="30m")
+async def awaited_cpu_us(send):
+    rounds = []
+    for _ in range(3):
         start = time.process_time()
         for first in range(0, RECORDS, CONCURRENT):
-            await asyncio.gather(*(schedule(key=key) for key, _ in ROWS[first : first + CONCURRENT]))
-        return (time.process_time() - start) / RECORDS * 1e6
+            await asyncio.gather(*(send(key=key) for key, _ in ROWS[first : first + CONCURRENT]))
+        rounds.append((time.process_time() - start) / RECORDS * 1e6)
+    return statistics.median(rounds)
+
+
+async def print_awaited(address, folder):
+    async with AsyncDelayClient(address) as client:
+        print(f"asyncio  {await awaited_cpu_us(partial(client.schedule, 'orders', VALUE, after='30m')):.1f} us")
+    app = faust.App("cost", broker=f"kafka://{address}", value_serializer="raw", datadir=folder)
+    plain, orders = app.topic("delay-in"), app.topic("orders")
+
+    async def bare(key):
+        await (await plain.send(key=key, value=VALUE, headers=[TARGET, AFTER]))
+
+    bare_us = await awaited_cpu_us(bare)
+    delayed_us = await awaited_cpu_us(partial(Delay(app).schedule, orders, VALUE, after="30m"))
+    print(f"Faust    topic.send {bare_us:.1f} us, schedule {delayed_us / bare_us:.2f}x")
+    await app.producer.stop()
 
 
 def main():
@@ -77,7 +96,7 @@ def main():
                 bare_us = statistics.median(row[0] for row in rounds)
                 ratios = [statistics.median(row[column] / row[0] for row in rounds) for column in (1, 2)]
                 print(f"{style:8} bare {bare_us:.1f} us, own producer {ratios[0]:.2f}x, yours {ratios[1]:.2f}x")
-        print(f"asyncio  {asyncio.run(async_cpu_us(kafka.address)):.1f} us")
+        asyncio.run(print_awaited(kafka.address, folder))
 
 
 if __name__ == "__main__":

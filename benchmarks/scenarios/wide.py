@@ -9,6 +9,7 @@ from datetime import datetime, timedelta, timezone
 from functools import cache
 from itertools import count as counter
 from typing import Final
+from zoneinfo import ZoneInfo
 
 from benchmarks.harness.lab import PARTITIONS, Lab
 from benchmarks.harness.rig import Rig
@@ -22,6 +23,7 @@ from delay_plugin.protocol.names import Header
 from delay_plugin.settings import DAY_MS, HOUR_MS
 
 _OFFSET: Final = timezone(timedelta(hours=2))
+_ZONE: Final = ZoneInfo("Asia/Tokyo")
 # The first few of RocketMQ's levels, and its last.
 _LEVELS_MS: Final = {1: 1000, 2: 5000, 3: 10_000, 4: 30_000, 5: 60_000, 18: 2 * HOUR_MS}
 _OWN_HEADERS: Final = (
@@ -36,6 +38,11 @@ def _iso(due_ms: int) -> tuple[Header, int]:
     """With microseconds, as Python prints them, so that next to none are the same."""
     instant = datetime.fromtimestamp((due_ms * 1000 + next(_micros) % 1000) / 1e6, _OFFSET)
     return (names.UNTIL, instant.isoformat().encode()), due_ms
+
+
+def _local(due_ms: int) -> tuple[Header, int]:
+    seconds = -(-due_ms // 1000)
+    return (names.UNTIL, datetime.fromtimestamp(seconds, _ZONE).isoformat()[:19].encode()), seconds * 1000
 
 
 def _ms(due_ms: int) -> tuple[Header, int]:
@@ -74,6 +81,7 @@ _CRON: Final = Case("delay-cron", Shape(cron, headers=NAMED))
 _CASES: Final = (
     Case("delay-until, epoch ms"),
     Case("delay-until, ISO", Shape(_iso)),
+    Case("delay-until, local time and delay-zone", Shape(_local, headers=((names.ZONE, _ZONE.key.encode()),))),
     Case("delay-ms", Shape(_ms)),
     Case("delay-for", Shape(_for)),
     Case("delay-level", Shape(_level)),
@@ -119,7 +127,7 @@ def _measure(lab: Lab, case: Case) -> Row:
             delivery = None
         else:
             # Due at a million a second, where the style can say so.
-            spread_ms = 0 if case.shape.style in (cron, _level) else count // 1000
+            spread_ms = 0 if case.shape.style in (cron, _level, _local) else count // 1000
             done = wave(rig, replace(case.shape, spread_ms=spread_ms), count)
             intake, delivery = done.intake, done.delivery
     return {

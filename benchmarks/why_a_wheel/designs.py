@@ -167,7 +167,9 @@ class Wheel:
 
     def _commit(self, now_ms: int) -> None:
         book = self._book
-        book.mirror.write(book.stage(*book.seal({}, now_ms)), self._LAYOUT.changelog_id, 0)
+        records, index_rows = book.seal({}, now_ms)
+        book.shelf.codec.compress_pages([records])
+        book.mirror.write(book.stage(records, index_rows), self._LAYOUT.changelog_id, 0)
         book.trim()
 
 

@@ -92,7 +92,7 @@ class Admission:
         for_all = forbidden or (Refusal(Code.TARGET_REJECTED, target.reason) if rejected else None)
         limit = min(self._layout.input_max_bytes, largest_page_bytes(self._layout), target.max_bytes or NEVER)
         has_partitions = group.highest_partition < (target.partitions or NEVER)
-        if not for_all and not target.compacted and has_partitions and surely_fits(group.size_bytes, limit):
+        if not for_all and not target.compacted and has_partitions and surely_fits(group.most_bytes, limit):
             return group
         is_known = name in self._book.by_target
 

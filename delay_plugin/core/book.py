@@ -89,11 +89,12 @@ class Book:
         checkpoint.commits += 1
         checkpoint.next_number = self.shelf.next_number
         checkpoint.key_count, checkpoint.key_sum = staged.bookmark.key_count, staged.bookmark.key_sum
-        records[CHECKPOINT] = staged.rows[CHECKPOINT] = checkpoint.to_bytes()
+        records[CHECKPOINT] = checkpoint.to_bytes()
         return staged
 
     def trim(self) -> None:
         """Call once the batch is on disk."""
+        self.shelf.foreseen.clear()
         while self._untrimmed:
             self._untrimmed.pop().trim()
 

@@ -43,11 +43,11 @@ class Group:
     # Records with an id, in the order sent: what to do, to which identity, and the record as a timer.
     named: list[tuple[Action, bytes, Timer]] = field(default_factory=list)
     highest_partition: int = -1
-    size_bytes: int = 0
+    # No record packs to more than this.
+    most_bytes: int = 0
     earliest_ms: int = NEVER
 
     def add(self, target: str, plan: Plan, timers: Sequence[Timer], ids: Sequence[bytes | None] | None) -> None:
-        self.size_bytes += len(pack(timers))
         if plan.partition is not None:
             self.highest_partition = max(self.highest_partition, plan.partition)
         # A cancel is no timer, and no reason to hurry.
@@ -61,7 +61,7 @@ class Group:
 
     def may_misfit(self, target: Target) -> bool:
         """Whether the target's settings could refuse one of these."""
-        if not target.compacted and surely_fits(self.size_bytes, target.max_bytes or NEVER):
+        if not target.compacted and surely_fits(self.most_bytes, target.max_bytes or NEVER):
             return False
         return any(
             (target.compacted and timer[KEY] is None) or not surely_fits(len(pack(timer)), target.max_bytes or NEVER)
@@ -115,7 +115,6 @@ class Inbox:
         for target, group in chunk.groups.items():
             self._look_at(target)
             group.named.sort(key=lambda entry: entry[2][SEQUENCE])
-            chunk.weight += group.size_bytes + (len(group.plain) + len(group.named)) * TIMER_WEIGHT
             chunk.earliest_ms = min(chunk.earliest_ms, group.earliest_ms)
         self._append(chunk)
 
@@ -193,9 +192,12 @@ class Inbox:
                 return
             pick = picker(near)
             timers, targets, ids = pick(timers), pick(targets), ids and pick(ids)
+        size_bytes = len(pack(timers))
+        chunk.weight += size_bytes + len(timers) * TIMER_WEIGHT
         for target, pick in pickers(targets).items():
             group = chunk.groups.get(target) or chunk.groups.setdefault(target, Group())
             group.add(target, plan, pick(timers), ids and pick(ids))
+            group.most_bytes = max(group.most_bytes, size_bytes)
 
     def _is_near(self, records: Records, index: int, due_ms: int, chunk: Chunk) -> bool:
         try:

@@ -30,8 +30,9 @@ class Bookmark(msgspec.Struct, array_like=True):
 
 @dataclass(slots=True)
 class Staged:
-    """Rows that are ready to be written, and the bookmark that will hold then."""
+    """Changelog records, the rows that follow from them, and the bookmark that will hold once both are written."""
 
+    records: Changes
     rows: Changes
     bookmark: Bookmark
 
@@ -70,11 +71,11 @@ class Mirror:
                 rows[WHEEL + key[1:]] = None if value is None else b""
             elif kind == MARKS and (value is None or Marks.from_bytes(value).is_thin(Spot.from_bytes(key, 1))):
                 rows[THIN + key[1:]] = None if value is None else b""
-        rows.update(records)
-        return Staged(rows, bookmark)
+        return Staged(records, rows, bookmark)
 
     def write(self, staged: Staged, changelog_id: str, next_offset: int) -> None:
         staged.bookmark.changelog_id, staged.bookmark.next_offset = changelog_id, next_offset
+        staged.rows.update(staged.records)
         staged.rows[BOOKMARK] = msgspec.msgpack.encode(staged.bookmark)
         self.rows.write(staged.rows)
         self.bookmark = staged.bookmark
@@ -107,4 +108,4 @@ class Mirror:
 
     def swept(self) -> None:
         self.bookmark.needs_sweep = False
-        self.write(Staged({}, self.bookmark), self.bookmark.changelog_id, self.bookmark.next_offset)
+        self.write(Staged({}, {}, self.bookmark), self.bookmark.changelog_id, self.bookmark.next_offset)

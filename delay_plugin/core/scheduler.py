@@ -9,7 +9,7 @@ It reads no clock and talks to no broker, so the worker, the simulation and the 
 """
 
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Final
 
 import msgspec
@@ -20,17 +20,23 @@ from delay_plugin.core.gates import MOST_TARGETS, Failure, Gates, Targets
 from delay_plugin.core.layout import Layout
 from delay_plugin.core.mirror import Mirror
 from delay_plugin.core.partition import Partition, Turn
+from delay_plugin.overlap import overlapped
 from delay_plugin.settings import Settings
+from delay_plugin.wheel.page import Codec
 from delay_plugin.wheel.timer import NEVER
 
 # These weights bound the worker's memory, however many timers wait: open pages, input, and one transaction's sends.
 OPEN_WEIGHT: Final = 64 << 20
-INBOX_WEIGHT: Final = 16 << 20
+INBOX_WEIGHT: Final = 12 << 20
 BATCH_WEIGHT: Final = 24 << 20
 # A partition's step of upkeep takes about 10 ms, so that deliveries never wait long for one.
 UPKEEP_WEIGHT: Final = 2 << 20
 # The time may step back this far unremarked; it then delays some things by as much.
 CLOCK_SLACK_MS: Final = 500
+
+
+def _nothing() -> bool:
+    return False
 
 
 class Scheduler:
@@ -41,6 +47,7 @@ class Scheduler:
         # Whoever is first gets a limited target's tokens, so the partitions take turns at it.
         self._order: deque[Partition] = deque()
         self._latest_ms = 0
+        self._codec = Codec()
 
     def add(self, number: int, mirror: Mirror) -> Partition:
         partition = self.partitions[number] = Partition(number, mirror, self.settings, self.layout, self.gates)
@@ -90,8 +97,17 @@ class Scheduler:
         until_ms, is_full = self._until_ms(now_ms), self.is_full
         return min((partition.wake_ms(now_ms, until_ms, is_full) for partition in self._order), default=NEVER)
 
-    def decide(self, now_ms: int, weight: int = BATCH_WEIGHT, intake: int = BATCH_WEIGHT) -> list[Batch]:
-        """Decide one transaction, to be sent no earlier than `now_ms`, that delivers `weight` and admits `intake`."""
+    def decide(
+        self,
+        now_ms: int,
+        weight: int = BATCH_WEIGHT,
+        intake: int = BATCH_WEIGHT,
+        meanwhile: Callable[[], bool] = _nothing,
+    ) -> list[Batch]:
+        """Decide one transaction, to be sent no earlier than `now_ms`, that delivers `weight` and admits `intake`.
+
+        `meanwhile` may add input while the pages are compressed.
+        """
         self._watch_clock(now_ms)
         self.gates.begin()
         self._order.rotate()
@@ -108,7 +124,13 @@ class Scheduler:
                 batches.append(batch)
                 intake -= batch.admitted_weight
             free = room - shelf.open_weight
+        if batches:
+            overlapped(lambda: self._codec.compress_pages(batch.changelog for batch in batches), meanwhile)
         return batches
+
+    def unpack_ahead(self) -> bool:
+        """Behind a backlog, do a little of the next batch's work while this one is on its way. True if any."""
+        return any(partition.book.shelf.unpack_ahead() for partition in self._order)
 
     def committed(self, batches: list[Batch]) -> None:
         self.gates.committed(batches)

@@ -23,7 +23,7 @@ log = structlog.get_logger()
 # Few enough to stay in the processor's cache, and for small records to pass the size check in one piece.
 READ_RECORDS: Final = 1500
 CHUNK_BYTES: Final = 512 << 10
-READ_AHEAD_FILL: Final = 1.5
+READ_AHEAD_FILL: Final = 2
 # An answer lets timers with an id go for the next second, so this pace keeps them from ever waiting for one.
 ASK_BUSY_MS: Final = 250
 ASK_AHEAD_MS: Final = 700

@@ -18,9 +18,9 @@ from delay_plugin.settings import Cluster
 _TUNING: Final = {
     # The default stalls for a second whenever the prefetch queue is full.
     "fetch.queue.backoff.ms": 5,
-    "queued.max.messages.kbytes": 16 * 1024,
-    "queued.min.messages": 50_000,
-    "fetch.max.bytes": 8 << 20,
+    "queued.max.messages.kbytes": 8 * 1024,
+    "queued.min.messages": 20_000,
+    "fetch.max.bytes": 4 << 20,
     # A partition that is added waits for the fetch in flight.
     "fetch.wait.max.ms": 200,
     "fetch.error.backoff.ms": 100,

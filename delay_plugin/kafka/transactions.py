@@ -20,6 +20,7 @@ from delay_plugin.errors import SetupError
 from delay_plugin.kafka import clients
 from delay_plugin.kafka.failures import GROUP_ERRORS, PRODUCER_FAILURES, RECORD_ERRORS, error_of, failures_of
 from delay_plugin.kafka.group import Receipt
+from delay_plugin.overlap import overlapped
 from delay_plugin.protocol.names import Header
 from delay_plugin.settings import Cluster
 from delay_plugin.store.folder import StateFolder
@@ -40,7 +41,7 @@ _TUNING: Final = {
     # The broker turns a transaction away while it writes the last one's markers. By default that costs 100 ms.
     "retry.backoff.ms": 1,
     "retry.backoff.max.ms": 100,
-    "linger.ms": 20,
+    "linger.ms": 10,
     "transaction.timeout.ms": 10_000,
     "topic.metadata.refresh.interval.ms": 10_000,
     "socket.nagle.disable": True,
@@ -136,20 +137,21 @@ class Transactions:
     def commit(
         self, batches: list[Batch], layout: Layout, proof: Any, not_before_ms: int, meanwhile: Callable[[], bool]
     ) -> Outcome:
-        """`meanwhile` is called while the broker takes the records, until it returns False."""
+        """`meanwhile` is called while the broker is waited for, until it returns False."""
         self._errors.clear()
         self._unflushed_bytes.clear()
         try:
             self._producer.begin_transaction()
-            self._send_offsets(batches, layout, proof)
+            overlapped(lambda: self._send_offsets(batches, layout, proof), meanwhile)
             self._send_records(batches, layout, not_before_ms)
+            # Not on another thread: a flush takes the interpreter once for each record.
             while self._producer.flush(0) and meanwhile():
                 pass
             self._flush()
         except (*PRODUCER_FAILURES, _Stalled, _ClockWentBack) as failure:
             return self._abort(failure)
         try:
-            self._end()
+            overlapped(self._end, meanwhile)
         except PRODUCER_FAILURES as failure:
             error = error_of(failure)
             # Without a failed record to explain it, even an error that asks for an abort may follow a lost answer.
@@ -192,7 +194,9 @@ class Transactions:
         while (early_ms := not_before_ms - clock.now_ms()) > 0:
             if early_ms > LONGEST_WAIT_MS:
                 raise _ClockWentBack
-            time.sleep(max(0.0002, (early_ms - 1) / 1000))
+            # Each partition is a request of its own. Those that can go early are out of the deliveries' way.
+            wait = self._producer.flush if early_ms > 1 and len(self._producer) else time.sleep
+            wait(max(0.0002, (early_ms - 1) / 1000))
         for batch in batches:
             for delivery in batch.deliveries:
                 try:

@@ -1,8 +1,10 @@
 """A partition's side of `stats` and of the histogram: counts by due time, mostly from the names of pages."""
 
 from bisect import bisect_left, bisect_right
+from collections import defaultdict
 from collections.abc import Generator
 from itertools import accumulate, pairwise
+from math import ceil
 from typing import Final
 
 from delay_plugin import clock
@@ -14,7 +16,7 @@ from delay_plugin.ops.selection import Selection
 from delay_plugin.wheel.page import Spot
 from delay_plugin.wheel.timer import DUE_MS
 
-# Of the pages that may reach across an edge, this many are read, and stand for the rest.
+# Of the pages that may reach across an edge, this many are read, or one for each edge, and stand for the rest.
 SAMPLE_PAGES: Final = 48
 # A timer that is less late than this is on its way.
 OVERDUE_AFTER_MS: Final = 1000
@@ -54,7 +56,8 @@ def histogram(job: Job, question: AskHistogram) -> Steps:
 def _buckets(job: Job, pages: Pages, numbers: list[int], edges_ms: list[int]) -> Generator[None, None, list[int]]:
     """How many timers are due before each edge and not before the one before it."""
     buckets = [0.0] * len(edges_ms)
-    across: list[tuple[Spot, int]] = []
+    # By the bucket that they begin in, so that no bucket is left out of the sample.
+    across: defaultdict[int, list[tuple[Spot, int]]] = defaultdict(list)
     for number in numbers:
         yield None
         for spot in pages.stored(number):
@@ -65,10 +68,12 @@ def _buckets(job: Job, pages: Pages, numbers: list[int], edges_ms: list[int]) ->
             if end_ms(spot) <= edges_ms[index]:
                 buckets[index] += left
             else:
-                across.append((spot, left))
+                across[index].append((spot, left))
             yield None
-    job.answer.is_estimate |= len(across) > SAMPLE_PAGES
-    for spot, stands_for in _sample(across):
+    count = sum(map(len, across.values()))
+    sample = [page for some in across.values() for page in _sample(some, ceil(SAMPLE_PAGES * len(some) / count))]
+    job.answer.is_estimate |= len(sample) < count
+    for spot, stands_for in sample:
         if timers := pages.packed_timers(spot):
             waiting = ~gone(job.partition.book, spot) & (1 << spot.length) - 1
             ends, last_ms = [0], decode_timer(timers[-1])[DUE_MS]
@@ -81,10 +86,10 @@ def _buckets(job: Job, pages: Pages, numbers: list[int], edges_ms: list[int]) ->
     return [round(count) for count in buckets]
 
 
-def _sample(pages: list[tuple[Spot, int]]) -> list[tuple[Spot, float]]:
+def _sample(pages: list[tuple[Spot, int]], most: int) -> list[tuple[Spot, float]]:
     """Pages at even steps through all their timers, each with the number of timers that it stands for."""
-    if len(pages) <= SAMPLE_PAGES:
+    if len(pages) <= most:
         return list(pages)
     totals = list(accumulate(left for _, left in pages))
-    step = totals[-1] / SAMPLE_PAGES
-    return [(pages[bisect_left(totals, (index + 0.5) * step)][0], step) for index in range(SAMPLE_PAGES)]
+    step = totals[-1] / most
+    return [(pages[bisect_left(totals, (index + 0.5) * step)][0], step) for index in range(most)]

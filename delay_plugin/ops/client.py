@@ -44,7 +44,7 @@ class Operator:
         )
 
     def histogram(self, edges_ms: Sequence[int], targets: tuple[str, ...] = ()) -> Histogram:
-        """How many timers are due between rising instants. Reads at most a few dozen pages of each partition."""
+        """How many timers are due between rising instants. Reads a sample of each partition's pages."""
         edges = list(edges_ms)
         if not 0 < len(edges) <= MOST_EDGES or edges != sorted(edges):
             raise ValueError(f"give 1 to {MOST_EDGES} edges, in rising order")

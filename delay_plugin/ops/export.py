@@ -112,7 +112,7 @@ def _waiting(mirror: Mirror, queues: dict[int, QueueState]) -> Iterator[list[Tim
     for key in scan(mirror.rows, WHEEL, after(WHEEL)):
         spot = Spot.from_bytes(key, 1)
         timers, taken = shelf.timers(spot), queues[spot.queue].taken.get(spot.number, 0)
-        yield [timers[position] for position in positions_left(spot, shelf.marks(spot).dead | (1 << taken) - 1)]
+        yield [timers[position] for position in positions_left(spot, shelf.marks(spot).gone(taken))]
         shelf.forget_marks()
 
 

@@ -37,7 +37,7 @@ def end_ms(spot: Spot) -> int:
 def gone(book: Book, spot: Spot) -> int:
     """A bit for each timer of a page that was taken or killed."""
     taken = book.queues[spot.queue].state.taken.get(spot.number, 0)
-    return Marks.from_bytes(book.mirror.rows.get(MARKS + spot.to_bytes()) or b"").dead | (1 << taken) - 1
+    return Marks.from_bytes(book.mirror.rows.get(MARKS + spot.to_bytes()) or b"").gone(taken)
 
 
 def positions_left(spot: Spot, gone_bits: int) -> Iterable[int]:

@@ -4,7 +4,7 @@ There is no write-ahead log, since the changelog is one. Rows and the bookmark t
 one column family, so whatever a crash leaves is a state that the partition once had.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Final, cast
@@ -24,11 +24,13 @@ from rocksdict import (
 )
 
 from delay_plugin.errors import InvariantError, SetupError
+from delay_plugin.overlap import in_halves
 
 MEMTABLE_BYTES: Final = 16 << 20
 CACHE_BYTES: Final = 32 << 20
 # Larger values, which is to say full pages, are kept in blob files, where compaction does not copy them about.
 SMALLEST_BLOB_BYTES: Final = 4096
+SHARED_FROM_KEYS: Final = 2000
 
 
 def _options() -> Options:
@@ -143,8 +145,9 @@ class PartitionRows:
     def get_many(self, keys: list[bytes]) -> list[bytes | None]:
         if not keys:
             return []
+        get, keys = cast("Callable[[list[bytes]], list[bytes | None]]", self._db.get), [self._prefix + k for k in keys]
         with self._database.errors():
-            return cast("list[bytes | None]", self._db.get(list(map(self._prefix.__add__, keys))))
+            return get(keys) if len(keys) < SHARED_FROM_KEYS else in_halves(get, keys)
 
     def keys(self, start: bytes, stop: bytes, most: int) -> list[bytes]:
         # The iterator points into this object without holding it, so it must live for as long as the iterator does.

@@ -1,7 +1,7 @@
 """A page: an immutable, sorted run of one target's timers. It is one changelog record and one row on disk."""
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Final, NamedTuple, Self, TypeVar
 
@@ -9,6 +9,7 @@ import msgspec
 import zstandard
 
 from delay_plugin.errors import InvariantError
+from delay_plugin.wheel.rows import PAGE, Changes
 from delay_plugin.wheel.timer import StoredTimer, Timer
 
 # Large enough that the cost of a page vanishes beside that of its timers; small enough to open in a millisecond.
@@ -85,6 +86,10 @@ class Marks:
     def from_bytes(cls, data: bytes) -> Self:
         return cls(int.from_bytes(data[4:]), int.from_bytes(data[:4]))
 
+    def gone(self, taken: int) -> int:
+        """A bit for each timer that is dead, or among those taken from the page's front."""
+        return self.dead | (1 << taken) - 1
+
     def is_thin(self, spot: Spot) -> bool:
         """Whether the page is worth rewriting. At a third dead, pages hold at most 1.5 times the live bytes."""
         return self.dead.bit_count() * 3 >= spot.length or self.dead_bytes * 3 >= spot.size_bytes
@@ -107,8 +112,17 @@ class Codec:
     """Compresses what goes to the changelog, with a checksum. Not for use by two threads at once."""
 
     def __init__(self) -> None:
-        self.compress = zstandard.ZstdCompressor(compression_params=_COMPRESSION).compress
+        self._compressor = zstandard.ZstdCompressor(compression_params=_COMPRESSION)
+        self.compress = self._compressor.compress
         self._decompress = zstandard.ZstdDecompressor().decompress
+
+    def compress_pages(self, changelogs: Iterable[Changes]) -> None:
+        """Compress the pages among changelog records, in place, and in one call that needs no interpreter."""
+        places = [(each, key) for each in changelogs for key, value in each.items() if value and key[:1] == PAGE]
+        if places:
+            frames = self._compressor.multi_compress_to_buffer([changes[key] or b"" for changes, key in places])
+            for index, (changes, key) in enumerate(places):
+                changes[key] = frames[index].tobytes()
 
     def unpack(self, data: bytes, decoder: msgspec.msgpack.Decoder[T]) -> T:
         try:

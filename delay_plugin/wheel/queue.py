@@ -31,6 +31,7 @@ MOST_OPEN: Final = 512
 # However short memory is, this many pages may be open: merging fewer would gain too little for what it writes.
 FEWEST_MERGED: Final = 8
 FEWEST_TO_CUT: Final = 256
+FORESEEN: Final = 16
 
 _due = itemgetter(DUE_MS)
 _sequence = itemgetter(SEQUENCE)
@@ -108,7 +109,7 @@ class Queue:
 
         Stops short of a timer with an id that is due after `ids_until_ms`. The partition's open pages may weigh `room`.
         """
-        most, end = min(most, weight // TIMER_WEIGHT + 1), (until_ms + 1, 0)
+        most, end, granted = min(most, weight // TIMER_WEIGHT + 1), (until_ms + 1, 0), weight
         taken: list[Timer] = []
         self.stopped_at_ms = None
         while True:
@@ -125,11 +126,12 @@ class Queue:
                 head = self._head()
         self.state.waiting -= len(taken)
         self._make_room(room, now_ms)
+        if weight <= 0:
+            self._foresee(end, granted)
         return taken
 
     def gone(self, spot: Spot) -> int:
-        """A bit for each position of a page whose timer was taken or is dead."""
-        return (1 << self.state.taken.get(spot.number, 0)) - 1 | self._shelf.marks(spot).dead
+        return self._shelf.marks(spot).gone(self.state.taken.get(spot.number, 0))
 
     def kill(self, spot: Spot, dead: int, dead_bytes: int) -> None:
         """Remove the waiting timers at the positions whose bits are set in `dead`."""
@@ -179,12 +181,14 @@ class Queue:
         """Take from the open pages the first `most` timers before `bound`."""
         merged: list[Timer] = []
         ends = []
-        for spot, page in self._open.items():
+        for spot, page in sorted(self._open.items(), key=lambda item: item[0].first_sequence):
             end = bisect_left(page.timers, bound, page.position)
             if end > page.position:
                 ends.append((spot, page, end))
                 merged += _alive(page.timers, page.position, end, page.dead)
         if len(ends) > 1:
+            # Pages of different batches are now in the order sent, so the cheap sort leaves the full one little to do.
+            merged.sort(key=_due)
             merged.sort()
         length = min(most, len(merged))
         if any(spot.has_ids for spot, _, _ in ends):
@@ -200,6 +204,13 @@ class Queue:
                 self._drop_if_spent(spot, end, page.dead)
         del merged[length:]
         return merged
+
+    def _foresee(self, end: tuple[int, int], weight: int) -> None:
+        if (head := self._head()) and head.first < end:
+            for spot in self._shelf.stored_spots(head.to_bytes(), Spot.prefix(self.number, head.level + 1), FORESEEN):
+                if spot.first < end and weight > 0 and spot not in self._open and spot not in self._shelf.removed:
+                    self._shelf.foreseen.append(spot)
+                    weight -= spot.weight
 
     def _is_crowded(self, room: int) -> bool:
         return len(self._open) >= (FEWEST_MERGED if self._shelf.open_weight > room else MOST_OPEN)

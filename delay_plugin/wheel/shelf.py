@@ -1,5 +1,6 @@
 """One partition's pages: those on disk, as changed by the batch that is being decided."""
 
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -27,6 +28,9 @@ class Shelf:
         self.removed: set[Spot] = set()
         self._marks: dict[Spot, Marks] = {}
         self._marked: set[Spot] = set()
+        # Stored pages that the next batch is likely to open, and those of them that were unpacked meanwhile.
+        self.foreseen: deque[Spot] = deque()
+        self._unpacked: dict[Spot, list[Timer]] = {}
 
     @property
     def has_new_marks(self) -> bool:
@@ -45,9 +49,19 @@ class Shelf:
     def timers(self, spot: Spot) -> list[Timer]:
         if new := self.added.get(spot):
             return new.timers
+        if spot in self._unpacked:
+            return self._unpacked.pop(spot)
         timers: list[Timer] = self.codec.page(self.rows.get(PAGE + spot.to_bytes()) or b"").timers
         invariant(len(timers) == spot.length and timers[0][:2] == spot.first, "a page belies its name", spot=spot)
         return timers
+
+    def unpack_ahead(self) -> bool:
+        """Unpack one foreseen page, if any is left. For use while a batch is on its way to Kafka."""
+        if not self.foreseen:
+            return False
+        spot = self.foreseen.popleft()
+        self._unpacked[spot] = self.timers(spot)
+        return True
 
     def marks(self, spot: Spot) -> Marks:
         marks = self._marks.get(spot)
@@ -72,14 +86,15 @@ class Shelf:
             self._marked.discard(spot)
 
     def seal(self) -> Changes:
-        """The changelog records for what changed. The caller stores them before it uses the shelf again."""
+        """What changed, as changelog records. The caller compresses their pages, and stores them before it goes on."""
         changes = dict(self._changes())
         self.added, self.removed, self._marks, self._marked = {}, set(), {}, set()
+        self._unpacked = {}
         return changes
 
     def _changes(self) -> Iterator[tuple[bytes, bytes | None]]:
         for spot, page in self.added.items():
-            yield PAGE + spot.to_bytes(), self.codec.compress(page.packed)
+            yield PAGE + spot.to_bytes(), page.packed
         for spot in self._marked - self.removed:
             yield MARKS + spot.to_bytes(), self._marks[spot].to_bytes()
         for spot in self.removed:

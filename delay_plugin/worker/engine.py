@@ -29,7 +29,7 @@ from delay_plugin.worker.pace import Pace
 
 log = structlog.get_logger()
 
-# A transaction is decided and opened this long before its first timer is due, so that only sending is left then.
+# A transaction is decided and opened this long ahead, so that only sending is left when its timers are due.
 LEAD_MS: Final = 5
 # The longest that a rebalance, a control record or a request to stop goes unnoticed.
 IDLE_MS: Final = 100
@@ -87,7 +87,7 @@ class Engine:
             wake_ms = self.scheduler.wake_ms(clock.now_ms())
         now_ms = clock.now_ms()
         if wake_ms <= now_ms + LEAD_MS:
-            self._transact(max(now_ms, wake_ms))
+            self._transact(now_ms + LEAD_MS)
 
     def close(self) -> None:
         self.group.leave()
@@ -100,12 +100,14 @@ class Engine:
     def _transact(self, at_ms: int) -> None:
         began_at, began_cpu_s = time.monotonic(), time.thread_time()
         proof = self.group.proof()
-        batches = self.scheduler.decide(at_ms, self._pace.delivery_weight, self._pace.intake_weight)
+        batches = self.scheduler.decide(
+            at_ms, self._pace.delivery_weight, self._pace.intake_weight, self.input.read_ahead
+        )
         if not batches:
             # What woke the loop may be a poll for something that is not there yet.
             time.sleep(min(max(0, at_ms - clock.now_ms()), LEAD_MS) / 1000)
             return
-        outcome = self.transactions.commit(batches, self.scheduler.layout, proof, at_ms, self.input.read_ahead)
+        outcome = self.transactions.commit(batches, self.scheduler.layout, proof, at_ms, self._work_ahead)
         self._pace.note(time.monotonic() - began_at, time.thread_time() - began_cpu_s)
         if outcome.result is Result.COMMITTED:
             self.scheduler.committed(batches)
@@ -119,6 +121,9 @@ class Engine:
             self._take_over_again([batch.partition for batch in batches])
         # Whatever went wrong, such as a rebalance, needs a moment.
         time.sleep(0.02)
+
+    def _work_ahead(self) -> bool:
+        return self.scheduler.unpack_ahead() or self.input.read_ahead()
 
     def _adopt_restored(self) -> None:
         for number, mirror, handover in self.restorer.collect():

@@ -1,6 +1,8 @@
 """One worker's life: lock the state folder, wait for the cluster, run the engine, and clean up."""
 
+import ctypes
 import gc
+import platform
 import sys
 import threading
 import time
@@ -27,6 +29,8 @@ log = structlog.get_logger()
 
 # Damage that comes back this soon after a rebuild is in the changelog or the disk itself.
 REBUILD_AGAIN_AFTER_S: Final = 600.0
+# M_TRIM_THRESHOLD, M_TOP_PAD and M_MMAP_THRESHOLD.
+_MALLOC_OPTIONS: Final = {-1: 64 << 20, -2: 1 << 20, -3: 4 << 20}
 
 
 class Worker:
@@ -121,3 +125,7 @@ def tune_interpreter() -> None:
     gc.set_threshold(1_000_000, 2, 2)
     # The engine gives up the interpreter in every call to Kafka, and must get it back soon from a restore.
     sys.setswitchinterval(0.001)
+    # glibc would give each batch's memory back to the system, and fault it in again for the next: a tenth of the time.
+    if platform.libc_ver()[0] == "glibc":
+        for option, size_bytes in _MALLOC_OPTIONS.items():
+            ctypes.CDLL(None).mallopt(option, size_bytes)

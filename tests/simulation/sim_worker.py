@@ -75,6 +75,8 @@ class Worker:
         self._futile = self._futile + 1 if is_overdue and not has_progressed else 0
         assert self._futile < 10, "a busy loop"
         if batches:
+            while self.scheduler.unpack_ahead():
+                world.seen["unpacked ahead"] += 1
             self._transact(batches)
         # A wait for facts is polled for. Skipping most polls changes nothing but the cost of a run.
         return clock.now_ms + (0 if batches or is_overdue else 50)

@@ -20,7 +20,7 @@ SEEDS = range(int(FIRST), int(LAST or FIRST) + 1)
 PATHS = {
     *("abort", "outage", "refused", "crash before", "crash in", "crash after", "doubt, aborted", "doubt, committed"),
     *("fresh disk", "current disk", "stale disk", "rebuilt", "clock back", "input recreated"),
-    *("delivered", "repeated", "stray found", "given up", "edit done", "edit failed"),
+    *("delivered", "repeated", "stray found", "given up", "edit done", "edit failed", "unpacked ahead"),
     *("bad-header", "too-far", "too-large", "target-not-allowed", "target-rejected"),
     *("purged", "duplicate", "already-delivered", "expired"),
     *("_drain by rewrite", "rewrite by _make_room", "rewrite by _rewrite_thin_pages", "_close by _make_room"),

@@ -181,3 +181,11 @@ def test_the_histogram_shows_a_spike_and_says_when_it_is_an_estimate(batches, to
     truth = Counter(sum(edge <= due_ms for edge in edges) for due_ms in [*bad.values(), *[spike_ms] * 3000])
     assert answer.buckets == pytest.approx([truth[index] for index in range(5)], rel=tolerance)
     assert answer.is_estimate == bool(tolerance)
+
+
+def test_an_even_load_leaves_no_gap_in_the_histogram():
+    site = Site()
+    for _ in range(3):
+        site.send(*((b"k", START_MS + DAY_MS + site.rng.randrange(30 * DAY_MS), []) for _ in range(6000)))
+    answer = site.work(census.histogram, AskHistogram([START_MS + DAY_MS + n * DAY_MS // 8 for n in range(1, 240)]))
+    assert answer.is_estimate and min(answer.buckets) > 0
