@@ -45,12 +45,17 @@ class Shape:
     spread_ms: int = 0
     value_bytes: int = 200
     headers: tuple[Header, ...] = ()
+    # Adds a header that is new in each record.
+    is_traced: bool = False
 
     def timers(self, targets: Sequence[str], numbers: range, start_ms: int) -> Iterator[Input]:
         style, spread_ms, pack, chance = self.style, self.spread_ms, KEY.pack, random.Random(numbers.start).random
+        bits = random.Random(0).getrandbits
         fixed = [[(names.TARGET, target.encode()), *self.headers] for target in targets]
         for number, value, headers in zip(numbers, cycle(values(self.value_bytes)), cycle(fixed)):
             when, earliest_ms = style(start_ms + int(chance() * spread_ms))
+            if self.is_traced:
+                headers = [*headers, ("traceparent", b"00-%032x-%016x-01" % (bits(128), bits(64)))]
             yield pack(number, earliest_ms), value, [*headers, when]
 
 

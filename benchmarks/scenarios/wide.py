@@ -26,11 +26,7 @@ _OFFSET: Final = timezone(timedelta(hours=2))
 _ZONE: Final = ZoneInfo("Asia/Tokyo")
 # The first few of RocketMQ's levels, and its last.
 _LEVELS_MS: Final = {1: 1000, 2: 5000, 3: 10_000, 4: 30_000, 5: 60_000, 18: 2 * HOUR_MS}
-_OWN_HEADERS: Final = (
-    ("traceparent", b"00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"),
-    ("content-type", b"application/json"),
-    ("tenant", b"acme"),
-)
+_OWN_HEADERS: Final = (("content-type", b"application/json"), ("tenant", b"acme"))
 _micros = counter()
 
 
@@ -85,7 +81,7 @@ _CASES: Final = (
     Case("delay-ms", Shape(_ms)),
     Case("delay-for", Shape(_for)),
     Case("delay-level", Shape(_level)),
-    Case("three user headers", Shape(headers=_OWN_HEADERS)),
+    Case("three user headers", Shape(headers=_OWN_HEADERS, is_traced=True)),
     Case("10-byte values", Shape(value_bytes=10)),
     Case("100 KB values", Shape(value_bytes=100_000), divisor=100),
     Case("1 partition", partitions=1),

@@ -93,8 +93,10 @@ def _sorted_by(records: Records, marks: Sequence[Hashable]) -> Iterable[Records]
 
 
 def _columns(records: Records) -> list[list[Header]]:
+    """A column of equal headers holds one of them again and again, which is cheaper to compare, keep and pack."""
     headers: Sequence[Any] = records.headers
-    return [list(map(itemgetter(position), headers)) for position in range(length_hint(headers[0]))]
+    columns = (list(map(itemgetter(position), headers)) for position in range(length_hint(headers[0])))
+    return [column[:1] * len(column) if _is_constant(column) else column for column in columns]
 
 
 def _marks(column: list[Header]) -> list[Hashable] | None:
@@ -141,9 +143,8 @@ def _run(records: Records, headers: list[list[Header]]) -> Run:
     times = map(_value, fields[layout.time_name]) if layout.time_name else repeat(None)
     dues_ms = list(map(form.read_due, times, records.sents_ms, repeat(form.zone)))
     ours, theirs = layout.split(columns)
-    delay_headers: Iterable[Any] = records.headers if len(ours) == len(columns) else _rows(ours)
     own_headers = map(list, _rows(theirs)) if theirs else repeat(None)
-    return Run(form.plan, records, targets, dues_ms, ids, delay_headers, own_headers)
+    return Run(form.plan, records, targets, dues_ms, ids, _rows(ours), own_headers)
 
 
 def _read_each(read: Callable[[bytes | None], H], column: list[Header]) -> list[H]:

@@ -5,18 +5,15 @@ These run for every record. Each tries the spelling that programs write, then ha
 
 import re
 from collections.abc import Callable
-from datetime import datetime
-from functools import cache, lru_cache
+from functools import lru_cache
 from math import lcm
 from operator import mul
-from zoneinfo import ZoneInfo
 
 from delay_plugin.protocol import names
 from delay_plugin.protocol.cache import Cache
 from delay_plugin.protocol.durations import digit_worths_ms, parse_duration
 from delay_plugin.protocol.instants import FIRST_MS, parse_instant
 from delay_plugin.protocol.text import HUGE, decode, integer, number, quote, whole
-from delay_plugin.protocol.zones import EPOCH, ceil_ms, local_to_ms
 
 # Takes the value, when the record was sent, and its zone. Raises ValueError.
 Reader = Callable[[bytes | None, int, str | None], int]
@@ -33,18 +30,16 @@ _duration_shapes: Cache[bytes, tuple[list[int], int]] = Cache()
 # The one mistake that a shape does not show: sixty or more minutes or seconds after a colon.
 _has_sixty = re.compile(rb":[6-9]").search
 
-# `fromisoformat` is quick but takes too much (to it, `2030-01-01+08:00` is eight o'clock), so it gets only values of
-# these shapes. Each maps to its number of decimals.
+# By shape: where the seconds end, and how many of their last digit make one.
 _RFC_3339 = {
-    f"0000-00-00{separator}00:00:00{'.' * bool(decimals)}{'0' * decimals}{offset}".encode(): decimals
+    f"0000-00-00{separator}00:00:00{fraction}{offset}".encode(): (19 + len(fraction), 10 ** len(fraction[1:]))
     for separator in "T "
-    for decimals in range(10)
+    for fraction in ("", *("." + "0" * decimals for decimals in range(1, 10)))
     for offset in ("", "Z", "+00", "-00", "+00:00", "-00:00")
 }
+_MINUTES_MS = {b"%02d:%02d" % divmod(minute, 60): minute * 60_000 for minute in range(24 * 60)}
 _EPOCH_SECONDS: dict[bytes, int] = {(b"0000000000." + b"0" * count).rstrip(b"."): 10**count for count in range(10)}
-_FIVE, _COLON = b"5:"
-_from_iso = datetime.fromisoformat
-_zone_info = cache(ZoneInfo)
+_SIX = ord("6")
 
 
 def _read_ms(value: bytes | None, sent_ms: int, zone: str | None) -> int:
@@ -93,23 +88,24 @@ def _read_until(value: bytes | None, sent_ms: int, zone: str | None) -> int:
 def _usual_instant(value: bytes, zone: str | None) -> int:
     """0 leaves the value to the full parser."""
     shape = value.translate(_TO_SHAPE)
-    if (decimals := _RFC_3339.get(shape)) is None:
+    if (found := _RFC_3339.get(shape)) is None:
         scale = _EPOCH_SECONDS.get(shape)
         return -(-int(value.replace(b".", b"")) * 1000 // scale) if scale else 0
-    # `fromisoformat` would take an offset of 99 minutes.
-    if value[-2] > _FIVE and value[-3] == _COLON:
+    end, scale = found
+    day_ms, minute_ms = _midnight_ms(value[:10], value[end:], zone), _MINUTES_MS.get(value[11:16])
+    if not day_ms or minute_ms is None or value[17] >= _SIX:
         return 0
+    return day_ms + minute_ms - (-1000 * int(value[17:end].replace(b".", b"")) // scale)
+
+
+@lru_cache(8192)
+def _midnight_ms(date: bytes, offset: bytes, zone: str | None) -> int:
+    """0 for a day that does not exist, or on which the clocks change."""
     try:
-        moment = _from_iso(value.decode())
+        first_ms, last_ms = (parse_instant((date + at + offset).decode(), zone) for at in (b"T00:00", b"T23:59"))
     except ValueError:
         return 0
-    # Decimals past the sixth were dropped. They matter only if no earlier one rounds up.
-    if decimals > 6 and not moment.microsecond % 1000:
-        return 0
-    if moment.tzinfo is not None:
-        return ceil_ms(moment - EPOCH)
-    # A fraction of a skipped second is the full parser's to place.
-    return local_to_ms(moment, _zone_info(zone)) if zone and not moment.microsecond else 0
+    return first_ms if last_ms - first_ms == _MINUTES_MS[b"23:59"] else 0
 
 
 READERS: dict[str, Reader] = {

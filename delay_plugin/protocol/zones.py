@@ -1,10 +1,8 @@
 """Time zones, and the one instant that each local time stands for."""
 
-from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from functools import cache
 from importlib.resources import files
-from typing import cast
 from zoneinfo import ZoneInfo
 
 from delay_plugin.protocol.text import quote
@@ -31,9 +29,8 @@ def zone_name(text: str) -> str:
 
 def local_to_ms(local: datetime, zone: ZoneInfo) -> int:
     """A doubled local time is the first of the two. A skipped one is the moment the clocks jump."""
-    offset_at = cast("Callable[[datetime], timedelta]", zone.utcoffset)
     # Only inside a gap is the offset after the change (`fold=1`) the greater one.
-    while (offset := offset_at(local)) < offset_at(local.replace(fold=1)):
+    while (offset := _offset(local, zone)) < _offset(local.replace(fold=1), zone):
         local = local.replace(second=0, microsecond=0) + _MINUTE
     return ceil_ms(local - _LOCAL_EPOCH - offset)
 
@@ -41,3 +38,7 @@ def local_to_ms(local: datetime, zone: ZoneInfo) -> int:
 def ceil_ms(span: timedelta) -> int:
     """Rounded up. Exact, unlike `total_seconds`, and quicker than dividing."""
     return span.days * 86_400_000 + span.seconds * 1000 + (span.microseconds + 999) // 1000
+
+
+def _offset(local: datetime, zone: ZoneInfo) -> timedelta:
+    return zone.utcoffset(local) or timedelta()
