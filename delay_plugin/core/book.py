@@ -11,9 +11,10 @@ from delay_plugin.core.layout import Layout
 from delay_plugin.core.mirror import Mirror, Staged
 from delay_plugin.errors import invariant
 from delay_plugin.wheel.alarms import Alarms
+from delay_plugin.wheel.digest import FEWEST_DIGESTED, digest_of
 from delay_plugin.wheel.page import PAGE_BYTES
 from delay_plugin.wheel.queue import Queue, QueueState
-from delay_plugin.wheel.rows import CHECKPOINT, QUEUE, Changes, after, scan
+from delay_plugin.wheel.rows import CHECKPOINT, DIGEST, QUEUE, Changes, after, scan
 from delay_plugin.wheel.shelf import Shelf
 from delay_plugin.wheel.timer import NEVER
 
@@ -75,8 +76,10 @@ class Book:
         self.due.update((number, self.queues[number]) for number in self.due_alarms.ring(until_ms))
 
     def seal(self, index_rows: Changes, now_ms: int) -> tuple[Changes, Changes]:
-        """End the batch. Returns its changelog records, less the checkpoint, and all its changes to the id index."""
+        """End the batch. Returns its changelog records, less the checkpoint, and its changes to the disk's indexes."""
         for spot, page in self.shelf.added.items():
+            if spot.length >= FEWEST_DIGESTED:
+                index_rows[DIGEST + spot.to_bytes()] = digest_of(page.timers)
             if spot.has_ids:
                 index_rows.update(waiting_rows(self.queues[spot.queue].target, spot, page.timers))
         index_rows.update(self.ids.endings)

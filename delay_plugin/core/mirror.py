@@ -10,8 +10,21 @@ import msgspec
 from delay_plugin.core.checkpoint import Checkpoint, unpack
 from delay_plugin.core.ids import ENDINGS_KEY, endings_decoder, waiting_rows
 from delay_plugin.errors import invariant
+from delay_plugin.wheel.digest import FEWEST_DIGESTED
 from delay_plugin.wheel.page import SPOT_BYTES, Codec, Marks, Spot
-from delay_plugin.wheel.rows import BOOKMARK, CHECKPOINT, ENDINGS, MARKS, PAGE, QUEUE, THIN, WHEEL, Changes, Rows
+from delay_plugin.wheel.rows import (
+    BOOKMARK,
+    CHECKPOINT,
+    DIGEST,
+    ENDINGS,
+    MARKS,
+    PAGE,
+    QUEUE,
+    THIN,
+    WHEEL,
+    Changes,
+    Rows,
+)
 
 _KEY_BYTES: Final = {CHECKPOINT: 1, ENDINGS: ENDINGS_KEY.size, MARKS: 1 + SPOT_BYTES, PAGE: 1 + SPOT_BYTES, QUEUE: 5}
 
@@ -69,6 +82,8 @@ class Mirror:
             bookmark.key_sum += added * crc32(key)
             if kind == PAGE:
                 rows[WHEEL + key[1:]] = None if value is None else b""
+                if value is None and Spot.from_bytes(key, 1).length >= FEWEST_DIGESTED:
+                    rows[DIGEST + key[1:]] = None
             elif kind == MARKS and (value is None or Marks.from_bytes(value).is_thin(Spot.from_bytes(key, 1))):
                 rows[THIN + key[1:]] = None if value is None else b""
         return Staged(records, rows, bookmark)

@@ -16,9 +16,10 @@ from delay_plugin.core.book import Book
 from delay_plugin.core.firing import LATEST_RETRY_MS
 from delay_plugin.core.partition import Partition
 from delay_plugin.ops.selection import Selection
+from delay_plugin.wheel.digest import rules_out
 from delay_plugin.wheel.levels import LOOSE, SLOT_BITS
 from delay_plugin.wheel.page import Marks, Page, Spot
-from delay_plugin.wheel.rows import MARKS, PAGE, WHEEL, scan
+from delay_plugin.wheel.rows import DIGEST, MARKS, PAGE, WHEEL, scan
 from delay_plugin.wheel.timer import DUE_MS, NEVER, StoredTimer, Timer
 
 _page_decoder: Final = msgspec.msgpack.Decoder(Page)
@@ -107,7 +108,10 @@ class Pages:
             return None
         if end_ms(spot) <= self._selection.due_from_ms or (self._selection.id is not None and not spot.has_ids):
             return None
-        if (stored := self._partition.book.mirror.rows.get(PAGE + spot.to_bytes())) is None:
+        rows, key = self._partition.book.mirror.rows, self._selection.key
+        if key and rules_out(rows.get(DIGEST + spot.to_bytes()), key):
+            return None
+        if (stored := rows.get(PAGE + spot.to_bytes())) is None:
             return None
         packed = self._decompress(stored)
         return packed if all(needle in packed for needle in self._needles) else None

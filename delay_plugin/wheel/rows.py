@@ -15,6 +15,7 @@ QUEUE: Final = b"q"
 
 # These are derived from them and exist on disk only.
 BOOKMARK: Final = b"b"
+DIGEST: Final = b"d"
 IDENTITY: Final = b"i"
 THIN: Final = b"t"
 # An empty row for each page, so that finding the next page reads no payload.

@@ -17,7 +17,7 @@ from delay_plugin.protocol.runs import Records
 from delay_plugin.settings import DAY_MS, Cluster, Settings
 from delay_plugin.store.memory import MemoryRows
 from delay_plugin.wheel.page import Codec, Spot
-from delay_plugin.wheel.rows import PAGE, WHEEL, after, scan
+from delay_plugin.wheel.rows import DIGEST, PAGE, WHEEL, after, scan
 
 START_MS = 1_900_000_000_000
 BAD = Selection(("orders",), headers=(("release", b"bad"),))
@@ -189,3 +189,19 @@ def test_an_even_load_leaves_no_gap_in_the_histogram():
         site.send(*((b"k", START_MS + DAY_MS + site.rng.randrange(30 * DAY_MS), []) for _ in range(6000)))
     answer = site.work(census.histogram, AskHistogram([START_MS + DAY_MS + n * DAY_MS // 8 for n in range(1, 240)]))
     assert answer.is_estimate and min(answer.buckets) > 0
+
+
+@pytest.mark.parametrize("has_digests", [True, False])
+def test_a_key_is_found_with_or_without_digests_and_none_outlives_its_page(has_digests, monkeypatch):
+    site, read = Site(), []
+    site.fill(batches=4, span_ms=1000)
+    site.send(*((key, START_MS + DAY_MS + 7, []) for key in (b"k2-17", b"", *[b"other"] * 20)))
+    if not has_digests:
+        site.rows.write(dict.fromkeys(scan(site.rows, DIGEST, after(DIGEST))))
+    monkeypatch.setattr(site.rows, "get", lambda key, get=site.rows.get: read.append(key[:1]) or get(key))
+
+    assert len(site.work(lookup.listing, AskList(Selection(key=b"k2-17"), 20, None)).timers) == 2
+    assert (read.count(PAGE) < len(list(scan(site.rows, PAGE, after(PAGE)))) / 2) == has_digests
+    assert len(site.work(lookup.listing, AskList(Selection(key=b""), 20, None)).timers) == 1
+    site.run_out()
+    assert not list(scan(site.rows, DIGEST, after(DIGEST)))
