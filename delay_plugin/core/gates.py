@@ -22,6 +22,9 @@ BURST_MS: Final = 100
 PORTION_MS: Final = 20
 FACTS_POLL_MS: Final = 3
 HEALTH_POLL_MS: Final = 250
+REFUSED_BACKOFF_MS: Final = 1000
+# Each try at a silent target holds up the others, and a cluster goes on listing a dead broker for up to 10 s.
+SILENT_BACKOFF_MS: Final = 10_000
 LONGEST_BACKOFF_MS: Final = 30_000
 # A topic that takes only small batches costs a round trip for each, so it gets fewer timers in a transaction.
 SMALL_LIMIT_BYTES: Final = 256 * 1024
@@ -199,10 +202,8 @@ class Gates:
             if count == 1:
                 gate.culprits[sent[0][0], sent[0][1][0][SEQUENCE]] = failure.refusal
             return
-        # Each try at a target that does not answer holds up the others for seconds, so tries are far apart.
-        gate.closed_until_ms = now_ms + min(
-            LONGEST_BACKOFF_MS, (500 if failure.refusal else 2000) << min(gate.failures, 8)
-        )
+        first_ms = REFUSED_BACKOFF_MS if failure.refusal else SILENT_BACKOFF_MS
+        gate.closed_until_ms = now_ms + min(LONGEST_BACKOFF_MS, first_ms << min(gate.failures - 1, 8))
         if failure.refusal:
             gate.denied = gate.denied or (failure.refusal, now_ms)
 

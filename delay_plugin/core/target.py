@@ -27,3 +27,5 @@ class Target:
     compacted: bool = False
     # When the look began that last asked for the topic's settings, which is less often. None: they are always fresh.
     settings_ms: int | None = None
+    # Whether a partition has followers, and would have too few in-sync replicas without any one of them.
+    needs_every_follower: bool = False

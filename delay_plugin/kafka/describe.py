@@ -1,7 +1,9 @@
 """Batched questions about topics. A topic that the broker will not describe gets the broker's error instead."""
 
+import time
 from collections.abc import Collection
-from concurrent.futures import Future
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import suppress
 from typing import TypeVar
 
 from confluent_kafka import KafkaError, KafkaException, TopicCollection
@@ -13,6 +15,7 @@ T = TypeVar("T")
 
 # Kafka's default for max.message.bytes.
 DEFAULT_MAX_BYTES = 1_048_588
+FIRST_WAIT_S = 0.1
 
 
 def answer(admin: Admin, future: "Future[T]") -> T | KafkaError:
@@ -27,9 +30,23 @@ def answer(admin: Admin, future: "Future[T]") -> T | KafkaError:
 
 
 def describe(admin: Admin, topics: Collection[str], timeout_s: float) -> dict[str, TopicDescription | KafkaError]:
-    futures = admin.describe_topics(
-        TopicCollection(list(topics)), include_authorized_operations=True, request_timeout=timeout_s
-    )
+    """Each request goes to a broker that the last answer named, which may be dead, so a slow one is repeated."""
+
+    def ask(within_s: float) -> "dict[str, Future[TopicDescription]]":
+        asked = TopicCollection(list(topics))
+        return admin.describe_topics(asked, include_authorized_operations=True, request_timeout=within_s)
+
+    one, wait_s, give_up_at = next(iter(topics)), FIRST_WAIT_S * (1 + len(topics) / 100), time.monotonic() + timeout_s
+    tries = [ask(timeout_s)]
+    while admin.connection.answered and not wait([each[one] for each in tries], wait_s, FIRST_COMPLETED).done:
+        if (left_s := give_up_at - time.monotonic() - wait_s) < wait_s:
+            break
+        # Any broker takes this one, and its answer names another.
+        with suppress(KafkaException):
+            admin.list_topics(one, timeout=wait_s)
+        tries.append(ask(left_s))
+        wait_s *= 1.5
+    futures = next((each for each in tries if each[one].done()), tries[-1])
     return {topic: answer(admin, future) for topic, future in futures.items()}
 
 

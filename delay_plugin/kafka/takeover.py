@@ -8,7 +8,6 @@ last owner has either finished or can never commit, and the changelog's end is t
 import time
 from collections import defaultdict
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Final
 
@@ -16,7 +15,7 @@ import structlog
 from confluent_kafka import KafkaError, KafkaException, TopicPartition
 
 from delay_plugin.kafka import clients
-from delay_plugin.kafka.failures import PRODUCER_FAILURES
+from delay_plugin.kafka.fencing import abort
 from delay_plugin.kafka.group import Receipt
 from delay_plugin.kafka.reading import ask_offsets, close_later, offset_range
 from delay_plugin.settings import Cluster
@@ -103,6 +102,4 @@ class Takeover:
         """Abort a dead worker's transaction now, which would otherwise hold its targets' readers until it times out."""
         if owner.startswith(f"{self._cluster.name}-") and owner != self._own_id():
             log.info("aborting the last owner's open transaction", transactional_id=owner)
-            with suppress(*PRODUCER_FAILURES):
-                tuning = {"transaction.timeout.ms": 10_000, "retry.backoff.ms": 10}
-                clients.producer(self._cluster, tuning, {"transactional.id": owner}).init_transactions(SETTLE_S)
+            abort(self._cluster, owner, SETTLE_S)

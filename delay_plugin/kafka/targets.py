@@ -225,9 +225,11 @@ def judge(topic: str, found: TopicDescription | KafkaError, config: dict[str, st
         elif len(partition.isr) < needed:
             trouble = f"{len(partition.isr)} in-sync replicas and needs {needed}"
         else:
+            if len(partition.isr) == needed > 1:
+                target = replace(target, needs_every_follower=True)
             continue
         reason = f"Partition {partition.id} of topic {topic} has {trouble}. Bring its brokers back."
-        return replace(target, health=Health.UNAVAILABLE, reason=reason)
+        return replace(target, health=Health.UNAVAILABLE, reason=reason, needs_every_follower=False)
     return target
 
 

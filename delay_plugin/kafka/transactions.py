@@ -13,12 +13,13 @@ from confluent_kafka import KafkaError, KafkaException, Message, Producer, Topic
 
 from delay_plugin import clock
 from delay_plugin.core.batch import Batch
-from delay_plugin.core.gates import Failure
+from delay_plugin.core.gates import Failure, Targets
 from delay_plugin.core.layout import Layout
 from delay_plugin.core.outgoing import Record, Send
 from delay_plugin.errors import SetupError
 from delay_plugin.kafka import clients
 from delay_plugin.kafka.failures import GROUP_ERRORS, PRODUCER_FAILURES, RECORD_ERRORS, error_of, failures_of
+from delay_plugin.kafka.fencing import abort_later
 from delay_plugin.kafka.group import Receipt
 from delay_plugin.overlap import overlapped
 from delay_plugin.protocol.names import Header
@@ -94,8 +95,8 @@ def _discard(producer: Producer, timeout_s: float = 1) -> None:
 
 
 class Transactions:
-    def __init__(self, cluster: Cluster, folder: StateFolder, max_bytes_of: Callable[[str], int | None]) -> None:
-        self._cluster, self._folder, self._max_bytes_of = cluster, folder, max_bytes_of
+    def __init__(self, cluster: Cluster, folder: StateFolder, targets: Targets) -> None:
+        self._cluster, self._folder, self._targets = cluster, folder, targets
         self._batch_bytes = int(cluster.kafka.get("batch.size", BATCH_BYTES))
         # By topic: the first error that a delivery report gave in this transaction.
         self._errors: dict[str, KafkaError] = {}
@@ -199,8 +200,9 @@ class Transactions:
             wait(max(0.0002, (early_ms - 1) / 1000))
         for batch in batches:
             for delivery in batch.deliveries:
+                target = self._targets.get(delivery.target)
                 try:
-                    delivery.send(self._sender(self._max_bytes_of(delivery.target)))
+                    delivery.send(self._sender(target.max_bytes if target else None))
                 except KafkaException as failure:
                     if failure.args[0].code() in _UNKNOWN:
                         self._errors.setdefault(delivery.target, failure.args[0])
@@ -231,11 +233,12 @@ class Transactions:
         return send_in_small_batches
 
     def _flush(self) -> None:
-        waiting = len(self._producer)
-        while left := self._producer.flush(STALL_S):
-            if left >= waiting:
+        waiting, moved_at = len(self._producer), time.monotonic()
+        while left := self._producer.flush(STALL_S / 20):
+            if left < waiting:
+                waiting, moved_at = left, time.monotonic()
+            elif time.monotonic() > moved_at + STALL_S:
                 raise _Stalled
-            waiting = left
         self._unflushed_bytes.clear()
 
     def _end(self) -> None:
@@ -252,8 +255,12 @@ class Transactions:
         if not is_routine:
             reason = error.str() if error else "no answer in time"
             log.warning("a transaction was aborted and will be redone", error=reason, topics=sorted(errors)[:10])
+        if isinstance(cause, _Stalled):
+            # The abort cannot end while a partition is stuck, and until then it blocks the id.
+            abort_later(self._cluster, self.transactional_id, self._targets, errors.keys() - set(own_topics))
+            self.reconnect(fresh_id=True)
         # After anything else, what the producer has cached of topics and coordinators may be what is wrong.
-        if is_routine or any(report.code() in RECORD_ERRORS for report in errors.values()):
+        elif is_routine or any(report.code() in RECORD_ERRORS for report in errors.values()):
             try:
                 self._producer.abort_transaction(STALL_S)
             except PRODUCER_FAILURES:

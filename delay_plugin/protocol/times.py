@@ -31,7 +31,7 @@ _duration_shapes: Cache[bytes, tuple[list[int], int]] = Cache()
 _has_sixty = re.compile(rb":[6-9]").search
 
 # By shape: where the seconds end, and how many of their last digit make one.
-_RFC_3339 = {
+_RFC_3339: dict[bytes, tuple[int, int]] = {
     f"0000-00-00{separator}00:00:00{fraction}{offset}".encode(): (19 + len(fraction), 10 ** len(fraction[1:]))
     for separator in "T "
     for fraction in ("", *("." + "0" * decimals for decimals in range(1, 10)))

@@ -51,7 +51,7 @@ class Engine:
         self.database, self.layouts = database, layouts
         self.targets = TargetWatch(settings)
         self.scheduler = Scheduler(settings, layouts.layout, self.targets)
-        self.transactions = Transactions(settings.cluster, folder, self._max_bytes_of)
+        self.transactions = Transactions(settings.cluster, folder, self.targets)
         takeover = Takeover(settings.cluster, admin, lambda: self.transactions.transactional_id)
         self.restorer = Restorer(
             settings.cluster, takeover, database.rows, lambda: self.scheduler.layout, layouts.has_input
@@ -158,10 +158,6 @@ class Engine:
     def _on_control(self, message: Message) -> None:
         for listener in self._listeners:
             listener.on_control(self, message)
-
-    def _max_bytes_of(self, name: str) -> int | None:
-        target = self.targets.get(name)
-        return target.max_bytes if target else None
 
 
 def _ids(layout: Layout) -> tuple[str, str]:
