@@ -36,6 +36,8 @@ def describe(admin: Admin, topics: Collection[str], timeout_s: float) -> dict[st
         asked = TopicCollection(list(topics))
         return admin.describe_topics(asked, include_authorized_operations=True, request_timeout=within_s)
 
+    if not topics:
+        return {}
     one, wait_s, give_up_at = next(iter(topics)), FIRST_WAIT_S * (1 + len(topics) / 100), time.monotonic() + timeout_s
     tries = [ask(timeout_s)]
     while admin.connection.answered and not wait([each[one] for each in tries], wait_s, FIRST_COMPLETED).done:

@@ -143,7 +143,7 @@ class TargetWatch(threading.Thread):
         checked_ms, began_at = clock.now_ms(), time.monotonic()
         # librdkafka would fail the whole request for an empty name.
         legal = {topic for topic in topics if _LEGAL_NAME.fullmatch(topic)}
-        seen = describe(self._admin, legal, TIMEOUT_S) if legal else {}
+        seen = describe(self._admin, legal, TIMEOUT_S)
         seen |= dict.fromkeys(topics - legal, KafkaError(KafkaError.TOPIC_EXCEPTION))
         self._read_configs([topic for topic, found in seen.items() if not isinstance(found, KafkaError)], checked_ms)
         doubted = set()
