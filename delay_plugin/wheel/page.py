@@ -12,9 +12,9 @@ from delay_plugin.errors import InvariantError
 from delay_plugin.wheel.rows import PAGE, Changes
 from delay_plugin.wheel.timer import StoredTimer, Timer
 
-# Large enough that the cost of a page vanishes beside that of its timers; small enough to open in a millisecond.
-PAGE_BYTES: Final = 256 * 1024
-PAGE_TIMERS: Final = 2048
+# Large enough that the cost of a page vanishes beside that of its timers; small enough to keep a hundred open.
+PAGE_BYTES: Final = 128 * 1024
+PAGE_TIMERS: Final = 1024
 # What a timer takes in memory beyond its packed bytes. Budgets count this "weight", so that they hold for any size.
 TIMER_WEIGHT: Final = 300
 # No Kafka record is larger, so a frame that claims to be is damaged.

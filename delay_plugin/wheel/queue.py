@@ -31,7 +31,7 @@ MOST_OPEN: Final = 512
 # However short memory is, this many pages may be open: merging fewer would gain too little for what it writes.
 FEWEST_MERGED: Final = 8
 FEWEST_TO_CUT: Final = 256
-FORESEEN: Final = 16
+FORESEEN: Final = 32
 
 _due = itemgetter(DUE_MS)
 _sequence = itemgetter(SEQUENCE)

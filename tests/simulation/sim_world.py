@@ -23,8 +23,8 @@ from delay_plugin.wheel.timer import EXTRA, KEY
 
 # Small limits make a few hundred timers take the paths that need millions in production.
 KNOBS = (
-    (book, "PAGE_BYTES", (600, 4000, 256 * 1024)),
-    (page, "PAGE_TIMERS", (3, 16, 2048)),
+    (book, "PAGE_BYTES", (600, 4000, 128 * 1024)),
+    (page, "PAGE_TIMERS", (3, 16, 1024)),
     (queue, "MOST_OPEN", (3, 6, 512)),
     (queue, "FEWEST_MERGED", (2, 3)),
     (queue, "FEWEST_TO_CUT", (2, 8, 256)),
