@@ -177,7 +177,8 @@ class Inbox:
         plan, records, dues_ms, ids = run.plan, run.records, run.dues_ms, run.ids
         offsets, sents_ms, keys, values, _ = records
         shifts_ms: Iterable[int] = repeat(0)
-        if span_ms := plan.jitter_ms and plan.jitter_ms + 1:
+        if plan.jitter_ms:
+            span_ms = plan.jitter_ms + 1
             # Multiples of the golden ratio spread more evenly than random numbers, and are the same on a redo.
             shifts_ms = [((offset + self._salt) * _GOLDEN & 2**64 - 1) * span_ms >> 64 for offset in offsets]
             starts_ms = dues_ms if plan.repeat or plan.expire_after_ms is not None else map(max, dues_ms, sents_ms)

@@ -217,6 +217,7 @@ def judge(topic: str, found: TopicDescription | KafkaError, config: dict[str, st
     if lacks(found, "Write"):
         return replace(target, health=Health.REJECTED, reason=_DENIED.format(topic))
     min_in_sync = int(config.get("min.insync.replicas", 1))
+    needs_every_follower = False
     for partition in found.partitions:
         # Brokers ask for no more in-sync replicas than the partition has replicas.
         needed = min(min_in_sync, len(partition.replicas))
@@ -225,12 +226,11 @@ def judge(topic: str, found: TopicDescription | KafkaError, config: dict[str, st
         elif len(partition.isr) < needed:
             trouble = f"{len(partition.isr)} in-sync replicas and needs {needed}"
         else:
-            if len(partition.isr) == needed > 1:
-                target = replace(target, needs_every_follower=True)
+            needs_every_follower |= len(partition.isr) == needed > 1
             continue
         reason = f"Partition {partition.id} of topic {topic} has {trouble}. Bring its brokers back."
-        return replace(target, health=Health.UNAVAILABLE, reason=reason, needs_every_follower=False)
-    return target
+        return replace(target, health=Health.UNAVAILABLE, reason=reason)
+    return replace(target, needs_every_follower=needs_every_follower)
 
 
 def _drain(shared: set[str]) -> set[str]:

@@ -8,7 +8,7 @@ from typing import Final
 from delay_plugin.core.batch import Batch
 from delay_plugin.core.book import Book
 from delay_plugin.core.checkpoint import OFFSET_BITS
-from delay_plugin.core.ids import identity_of
+from delay_plugin.core.ids import identities_of
 from delay_plugin.core.partition import Edit
 from delay_plugin.ops.job import Job, Pause, Steps
 from delay_plugin.ops.messages import AskCount, AskPurge
@@ -84,16 +84,18 @@ class _Doomed:
         if not book.shelf.holds(self.spot):
             return "", 0
         spot, queue = self.spot, book.touch(book.queues[self.spot.queue])
-        name, dead, dead_bytes = queue.target.encode(), 0, 0
+        dead, dead_bytes, keys, timer_ids = 0, 0, [], []
         taken, marked = queue.state.taken.get(spot.number, 0), book.shelf.marks(spot).dead
         for position, timer in self.by_position.items():
             if position < taken or marked >> position & 1:
                 continue
             dead, dead_bytes = dead | 1 << position, dead_bytes + len(timer[VALUE] or b"")
             if (extra := timer[EXTRA]) is not None and extra.id is not None:
-                book.ids.endings[identity_of(name, timer[KEY] or b"", extra.id)] = None
+                keys.append(timer[KEY])
+                timer_ids.append(extra.id)
             if not erase:
                 batch.refuse(queue.target, as_it_stands(timer), _PURGED)
+        book.ids.endings.update(dict.fromkeys(identities_of(queue.target.encode(), keys, timer_ids)))
         if dead:
             queue.kill(spot, dead, dead_bytes)
         if erase:
