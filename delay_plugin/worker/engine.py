@@ -25,12 +25,10 @@ from delay_plugin.store.rocks import Database
 from delay_plugin.wheel.timer import NEVER
 from delay_plugin.worker.chores import Chores
 from delay_plugin.worker.listener import Listener
-from delay_plugin.worker.pace import Pace
+from delay_plugin.worker.pace import LEAD_MS, Pace
 
 log = structlog.get_logger()
 
-# A transaction is decided and opened this long ahead, so that only sending is left when its timers are due.
-LEAD_MS: Final = 5
 # The longest that a rebalance, a control record or a request to stop goes unnoticed.
 IDLE_MS: Final = 100
 # The same while another thread is about to finish something.
@@ -87,7 +85,7 @@ class Engine:
             wake_ms = self.scheduler.wake_ms(clock.now_ms())
         now_ms = clock.now_ms()
         if wake_ms <= now_ms + LEAD_MS:
-            self._transact(now_ms + LEAD_MS)
+            self._transact(self._pace.send_ms(wake_ms, now_ms))
 
     def close(self) -> None:
         self.group.leave()

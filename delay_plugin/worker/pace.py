@@ -1,4 +1,4 @@
-"""How much to put into a transaction when there is more than enough to do."""
+"""How far apart transactions are, and how much goes into one when there is more than enough to do."""
 
 from typing import Final
 
@@ -9,6 +9,10 @@ BUSY_CPU_S: Final = 0.15
 # On a slow link, or under a quota, a transaction must stay well within its timeout, or it is redone for ever.
 SLOW_S: Final = 2.5
 LEAST_WEIGHT: Final = 512 << 10
+# A transaction is decided and opened this long ahead, so that only sending is left when its timers are due.
+LEAD_MS: Final = 5
+# This many in a row may hurry. More would be a steady flow, where each one spared is less work for the broker.
+MOST_HURRIED: Final = 4
 
 
 class Pace:
@@ -16,10 +20,18 @@ class Pace:
         self.last_s = 0.0
         self.intake_weight = BATCH_WEIGHT
         self._by_cpu = BATCH_WEIGHT // 4
+        self._hurried = 0
 
     @property
     def delivery_weight(self) -> int:
         return min(self._by_cpu, self.intake_weight)
+
+    def send_ms(self, wake_ms: int, now_ms: int) -> int:
+        """When the transaction that begins now is to send its deliveries."""
+        self._hurried = self._hurried + 1 if wake_ms < now_ms + LEAD_MS - 1 else 0
+        # After a slow transaction, timers have waited long enough already.
+        is_spaced = self._hurried > MOST_HURRIED and self.last_s * 1000 < 3 * LEAD_MS
+        return now_ms + LEAD_MS if is_spaced else max(wake_ms, now_ms + 1)
 
     def note(self, took_s: float, cpu_s: float) -> None:
         """After each transaction, committed or not."""
