@@ -1,19 +1,22 @@
-"""Cron lines. cronsim walks a calendar with no zone, and `local_to_ms` gives each local time its one instant.
+"""Cron lines. cronsim reads them and finds their days, and `local_to_ms` gives each local time its one instant.
 
 Given a zone, cronsim would follow Debian's cron: a line with `*` for its minute or hour fires twice at a doubled
 local time and never at a skipped one.
 """
 
-from datetime import datetime, timedelta
+from array import array
+from bisect import bisect_right
+from collections.abc import Iterator
+from datetime import date, datetime, time, timedelta
 from functools import lru_cache
-from zoneinfo import ZoneInfo
 
 from cronsim import CronSim, CronSimError
 
 from delay_plugin.protocol.text import quote
-from delay_plugin.protocol.zones import EPOCH, local_to_ms
+from delay_plugin.protocol.zones import EPOCH, local_to_ms, zone_of
 
 MINUTE_MS = 60_000
+_MINUTE = timedelta(minutes=1)
 _NICKNAMES = {
     "@yearly": "0 0 1 1 *",
     "@annually": "0 0 1 1 *",
@@ -48,10 +51,10 @@ def parse_cron(text: str) -> str:
 @lru_cache(maxsize=8192)
 def next_ms(line: str, zone: str | None, minute: int) -> int | None:
     """The first match after this minute of the epoch."""
-    clock = ZoneInfo(zone or "UTC")
+    clock = zone_of(zone or "UTC")
     try:
-        start = (EPOCH + timedelta(minutes=minute)).astimezone(clock).replace(tzinfo=None)
-        matches_ms = (local_to_ms(local, clock) for local in CronSim(line, start))
+        start = (EPOCH + _MINUTE * minute).astimezone(clock)
+        matches_ms = (local_to_ms(local, clock) for local in _matches(line, start, reverse=False))
         return next((match_ms for match_ms in matches_ms if match_ms > minute * MINUTE_MS), None)
     except OverflowError:
         return None
@@ -60,10 +63,38 @@ def next_ms(line: str, zone: str | None, minute: int) -> int | None:
 @lru_cache(maxsize=8192)
 def previous_ms(line: str, zone: str | None, minute: int) -> int:
     """The last match in or before this minute of the epoch; 0 if there is none."""
-    clock = ZoneInfo(zone or "UTC")
-    moment = (EPOCH + timedelta(minutes=minute)).astimezone(clock)
+    clock = zone_of(zone or "UTC")
+    moment = (EPOCH + _MINUTE * minute).astimezone(clock)
     # On the second pass through a doubled hour, later local times have fired already.
     doubled = (moment - EPOCH) - (moment.replace(fold=0) - EPOCH)
-    start: datetime = moment.replace(tzinfo=None) + doubled + timedelta(seconds=1)
-    matches_ms = (local_to_ms(local, clock) for local in CronSim(line, start, reverse=True))
+    matches_ms = (local_to_ms(local, clock) for local in _matches(line, moment + doubled, reverse=True))
     return next((match_ms for match_ms in matches_ms if match_ms <= minute * MINUTE_MS), 0)
+
+
+def _matches(line: str, start: datetime, *, reverse: bool) -> Iterator[datetime]:
+    """The local times after the minute that `start` shows, or backward from that minute.
+
+    People choose their own times of day but few patterns of days, so the two are worked out and remembered apart.
+    """
+    minute_field, hour_field, day_fields = line.split(" ", 2)
+    times, today = _times_of_day(minute_field, hour_field), start.date()
+    passed = bisect_right(times, start.hour * 60 + start.minute)
+    midnight = _first_midnight(day_fields, today, reverse)
+    while midnight is not None:
+        left = times if midnight.date() != today else times[:passed] if reverse else times[passed:]
+        for minutes in reversed(left) if reverse else left:
+            yield midnight + _MINUTE * minutes
+        midnight = _first_midnight(day_fields, midnight.date() + timedelta(-1 if reverse else 1), reverse)
+
+
+@lru_cache(maxsize=2048)
+def _times_of_day(minute_field: str, hour_field: str) -> "array[int]":
+    """In minutes, sorted."""
+    parsed = CronSim(f"{minute_field} {hour_field} * * *", datetime.min)
+    return array("H", sorted(60 * hour + minute for hour in parsed.hours for minute in parsed.minutes))
+
+
+@lru_cache(maxsize=2048)
+def _first_midnight(day_fields: str, day: date, reverse: bool) -> datetime | None:
+    start = datetime.combine(day, time()) + (_MINUTE if reverse else -_MINUTE)
+    return next(CronSim(f"0 0 {day_fields}", start, reverse=reverse), None)

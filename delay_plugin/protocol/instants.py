@@ -3,10 +3,9 @@
 import re
 from datetime import datetime
 from decimal import Decimal
-from zoneinfo import ZoneInfo
 
 from delay_plugin.protocol.text import HUGE, UPWARD, clean, number, quote, whole
-from delay_plugin.protocol.zones import EPOCH, MILLISECOND, local_to_ms, zone_name
+from delay_plugin.protocol.zones import EPOCH, MILLISECOND, local_to_ms, zone_name, zone_of
 
 # 2001-01-01. Anything earlier is a delay in the wrong header, or a zero that nobody filled in.
 FIRST_MS = 978_307_200_000
@@ -66,7 +65,7 @@ def _from_iso(match: re.Match[str], zone: str | None) -> int:
             f"{quote(match[0])} has no offset, so it could be any zone's time; "
             "add one, such as Z or +01:00, or name a zone (delay-zone)"
         )
-    return local_to_ms(moment, ZoneInfo(zone_name(zone))) + fraction_ms
+    return local_to_ms(moment, zone_of(zone_name(zone))) + fraction_ms
 
 
 def format_instant(ms: int) -> str:

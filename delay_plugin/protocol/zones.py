@@ -19,6 +19,12 @@ def _names() -> dict[str, str]:
     return {name.lower(): name for name in files("tzdata").joinpath("zones").read_text("ascii").split()}
 
 
+@cache
+def zone_of(name: str) -> ZoneInfo:
+    """For a name from `zone_name`. By itself, ZoneInfo keeps eight zones, and reads any other from its file again."""
+    return ZoneInfo(name)
+
+
 def zone_name(text: str) -> str:
     """The IANA name in its proper letter case. Raises ValueError."""
     name = _names().get(text.lower().replace(" ", "_"))

@@ -6,6 +6,7 @@ from zoneinfo import ZoneInfo
 
 import msgspec
 import pytest
+from cronsim import CronSim
 
 from delay_plugin.protocol.cron import parse_cron
 from delay_plugin.protocol.instants import LAST_MS, format_instant, parse_instant
@@ -109,3 +110,22 @@ def test_nicknames_and_spacing_give_the_plain_line():
 def test_the_stored_form_is_fixed():
     repeat = Repeat(None, "0 9 * * *", "UTC", 3, 7)
     assert msgspec.msgpack.decode(msgspec.msgpack.encode(repeat)) == [None, "0 9 * * *", "UTC", 3, 7]
+
+
+def test_finding_days_and_times_apart_gives_what_cronsim_does_with_the_whole_line():
+    rng = random.Random(1)
+    fields = [
+        ["0", "59", "*", "*/7", "10-12,40"],
+        ["0", "23", "*", "9-17/2"],
+        ["*", "*", "1", "29", "L", "LW", "*/10"],
+        ["*", "*", "2", "JAN,JUL"],
+        ["*", "*", "MON-FRI", "0", "5L", "1#2"],
+    ]
+    for _ in range(600):
+        repeat = Repeat(cron=" ".join(map(rng.choice, fields)))
+        seconds = 1_900_022_400 + rng.randrange(1500) * 86_400 + rng.choice([0, 60, 86_340, rng.randrange(86_400)])
+        moment, second = datetime.fromtimestamp(seconds, UTC), timedelta(seconds=1)
+        after = next(CronSim(repeat.cron, moment), None)
+        latest = next(CronSim(repeat.cron, moment + second, reverse=True), None)
+        assert repeat.after(seconds * 1000) == (after and after.timestamp() * 1000), (repeat, moment)
+        assert repeat.latest(0, seconds * 1000) == (latest.timestamp() * 1000 if latest else 0), (repeat, moment)
