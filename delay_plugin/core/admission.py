@@ -10,7 +10,7 @@ from delay_plugin.core.book import Book, largest_page_bytes
 from delay_plugin.core.control import Forward
 from delay_plugin.core.gates import Gates
 from delay_plugin.core.ids import LONGEST_IDENTITY, WAITING, Ending
-from delay_plugin.core.inbox import Chunk, Group
+from delay_plugin.core.inbox import Chunk, Group, Named
 from delay_plugin.core.layout import Layout
 from delay_plugin.core.outgoing import OVERHEAD_BYTES, Record, misfit, surely_fits, too_large
 from delay_plugin.core.target import Health, Target
@@ -24,12 +24,10 @@ from delay_plugin.wheel.page import pack
 from delay_plugin.wheel.rows import IDENTITY
 from delay_plugin.wheel.timer import KEY, NEVER, SENT_MS, VALUE, Timer, sent_headers
 
-Named = list[tuple[Action, bytes, Timer]]
-
 _TO_REUSE: Final = "To use the id again, send it with delay-action: replace."
 _STILL_WAITING: Final = Refusal(Code.DUPLICATE, f"A timer with this target, key and id is waiting. {_TO_REUSE}")
 
-_identity = itemgetter(1)
+_identity = itemgetter(2)
 
 
 class Admission:
@@ -60,7 +58,7 @@ class Admission:
 
     def admit(self, chunks: Iterable[Chunk], now_ms: int) -> None:
         plain: defaultdict[str, list[Timer]] = defaultdict(list)
-        named: defaultdict[str, Named] = defaultdict(list)
+        named: defaultdict[str, list[Named]] = defaultdict(list)
         for chunk in chunks:
             for timer, refusal in chunk.refused:
                 self._batch.refuse("", timer, refusal)
@@ -109,7 +107,7 @@ class Admission:
             return refusal is None
 
         return Group(
-            list(filter(accepts, group.plain)), [entry for entry in group.named if accepts(entry[2], *entry[:2])]
+            list(filter(accepts, group.plain)), [entry for entry in group.named if accepts(entry[3], *entry[1:3])]
         )
 
     def _is_waiting(self, identity: bytes) -> bool:
@@ -127,14 +125,14 @@ class Admission:
             or misfit(timer, name, target, self._batch.id_prefix)
         )
 
-    def _resolve(self, target: str, named: Named) -> list[Timer]:
+    def _resolve(self, target: str, named: list[Named]) -> list[Timer]:
         """Go through one target's records with an id, in the order sent. Returns the new timers that are left."""
         ids, batch, unmatched = self._book.ids, self._batch, self._unmatched
         rows, endings = ids.look_up(map(_identity, named)), ids.endings
         fresh: dict[bytes, Timer] = {}
         doom, scheduled, cancelled, replaced = self._victims.add, 0, 0, 0
         schedule, cancel, cancelled_ms, cancelled_row = Action.SCHEDULE, Action.CANCEL, -1, b""
-        for action, identity, timer in named:
+        for _, action, identity, timer in named:
             row, sent_ms = rows[identity], timer[SENT_MS]
             if action is schedule:
                 if identity in fresh or (row and ids.locate(row)):

@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, repeat
-from operator import add, itemgetter
+from operator import add, attrgetter, itemgetter
 from typing import Final
 from zlib import crc32
 
@@ -20,7 +20,7 @@ from delay_plugin.protocol import names
 from delay_plugin.protocol.names import Header
 from delay_plugin.protocol.refusal import Code, Refusal
 from delay_plugin.protocol.request import Action, Plan, check_horizon
-from delay_plugin.protocol.runs import Records, Run, parse_all, picker, pickers
+from delay_plugin.protocol.runs import Records, Run, is_constant, parse_all, picker, pickers
 from delay_plugin.wheel.page import TIMER_WEIGHT, pack
 from delay_plugin.wheel.timer import DUE_MS, KEY, NEVER, SEQUENCE, Extra, Timer
 
@@ -32,7 +32,11 @@ _UNREADABLE_REFUSAL: Final = Refusal(
 _GOLDEN: Final = 0x9E3779B97F4A7C15
 MOST_END_CHECKS: Final = 8
 
-_due, _key = itemgetter(DUE_MS), itemgetter(KEY)
+# A record with an id: its sequence, what to do, to which identity, and the record as a timer.
+Named = tuple[int, Action, bytes, Timer]
+
+_due, _sequence, _key = itemgetter(DUE_MS), itemgetter(SEQUENCE), itemgetter(KEY)
+_partition, _expire_after, _repeat = attrgetter("partition"), attrgetter("expire_after_ms"), attrgetter("repeat")
 
 
 @dataclass(slots=True)
@@ -40,16 +44,18 @@ class Group:
     """A chunk's records for one target."""
 
     plain: list[Timer] = field(default_factory=list)
-    # Records with an id, in the order sent: what to do, to which identity, and the record as a timer.
-    named: list[tuple[Action, bytes, Timer]] = field(default_factory=list)
+    # In the order sent.
+    named: list[Named] = field(default_factory=list)
     highest_partition: int = -1
     # No record packs to more than this.
     most_bytes: int = 0
     earliest_ms: int = NEVER
 
-    def add(self, target: str, plan: Plan, timers: Sequence[Timer], ids: Sequence[bytes | None] | None) -> None:
-        if plan.partition is not None:
-            self.highest_partition = max(self.highest_partition, plan.partition)
+    def add(
+        self, target: str, plans: Sequence[Plan], timers: Sequence[Timer], ids: Sequence[bytes | None] | None
+    ) -> None:
+        if (plan := plans[0]).partition is not None:
+            self.highest_partition = max(self.highest_partition, *map(_partition, plans))
         # A cancel is no timer, and no reason to hurry.
         if plan.action is not Action.CANCEL:
             self.earliest_ms = min(self.earliest_ms, *map(_due, timers))
@@ -57,7 +63,7 @@ class Group:
             self.plain += timers
         else:
             identities = identities_of(target.encode(), list(map(_key, timers)), ids)
-            self.named += zip(repeat(plan.action), identities, timers)
+            self.named += zip(map(_sequence, timers), repeat(plan.action), identities, timers)
 
     def may_misfit(self, target: Target) -> bool:
         """Whether the target's settings could refuse one of these."""
@@ -65,7 +71,7 @@ class Group:
             return False
         return any(
             (target.compacted and timer[KEY] is None) or not surely_fits(len(pack(timer)), target.max_bytes or NEVER)
-            for timer in chain(self.plain, (timer for _, _, timer in self.named))
+            for timer in chain(self.plain, (timer for *_, timer in self.named))
         )
 
 
@@ -114,7 +120,7 @@ class Inbox:
         chunk.refused.sort(key=lambda refused: refused[0][SEQUENCE])
         for target, group in chunk.groups.items():
             self._look_at(target)
-            group.named.sort(key=lambda entry: entry[2][SEQUENCE])
+            group.named.sort()
             chunk.earliest_ms = min(chunk.earliest_ms, group.earliest_ms)
         self._append(chunk)
 
@@ -174,8 +180,8 @@ class Inbox:
         self.earliest_ms = min(self.earliest_ms, chunk.earliest_ms)
 
     def _add_run(self, run: Run, chunk: Chunk) -> None:
-        plan, records, dues_ms, ids = run.plan, run.records, run.dues_ms, run.ids
-        offsets, sents_ms, keys, values, _ = records
+        plans, records, dues_ms, ids = run.plans, run.records, run.dues_ms, run.ids
+        plan, (offsets, sents_ms, keys, values, _) = plans[0], records
         shifts_ms: Iterable[int] = repeat(0)
         if plan.jitter_ms:
             span_ms = plan.jitter_ms + 1
@@ -184,7 +190,7 @@ class Inbox:
             starts_ms = dues_ms if plan.repeat or plan.expire_after_ms is not None else map(max, dues_ms, sents_ms)
             dues_ms = list(map(add, starts_ms, shifts_ms))
         sequences = map(self._sequence, offsets) if self.epoch else offsets
-        columns = (dues_ms, sequences, sents_ms, keys, values, run.own_headers, _extras(plan, ids, shifts_ms))
+        columns = (dues_ms, sequences, sents_ms, keys, values, run.own_headers, _extras(plans, ids, shifts_ms))
         timers: Sequence[Timer] = list(zip(*columns, run.delay_headers, strict=False))
         targets = run.targets
         if max(dues_ms) - min(sents_ms) > self._max_delay_ms:
@@ -192,12 +198,12 @@ class Inbox:
             if not near:
                 return
             pick = picker(near)
-            timers, targets, ids = pick(timers), pick(targets), ids and pick(ids)
+            plans, timers, targets, ids = pick(plans), pick(timers), pick(targets), ids and pick(ids)
         size_bytes = len(pack(timers))
         chunk.weight += size_bytes + len(timers) * TIMER_WEIGHT
         for target, pick in pickers(targets).items():
             group = chunk.groups.get(target) or chunk.groups.setdefault(target, Group())
-            group.add(target, plan, pick(timers), ids and pick(ids))
+            group.add(target, pick(plans), pick(timers), ids and pick(ids))
             group.most_bytes = max(group.most_bytes, size_bytes)
 
     def _is_near(self, records: Records, index: int, due_ms: int, chunk: Chunk) -> bool:
@@ -219,10 +225,15 @@ class Inbox:
         return (self.epoch << OFFSET_BITS) + offset
 
 
-def _extras(plan: Plan, ids: Sequence[bytes | None] | None, shifts_ms: Iterable[int]) -> Iterable[Extra | None]:
-    if plan.action is Action.CANCEL:
+def _extras(
+    plans: Sequence[Plan], ids: Sequence[bytes | None] | None, shifts_ms: Iterable[int]
+) -> Iterable[Extra | None]:
+    plan = plans[0]
+    has_options = plan.partition is not None or plan.expire_after_ms is not None or plan.repeat is not None
+    if plan.action is Action.CANCEL or not (ids or has_options):
         return repeat(None)
-    if plan.partition is None and plan.expire_after_ms is None and plan.repeat is None:
-        return map(Extra, ids) if ids else repeat(None)
-    rest = (-1 if plan.partition is None else plan.partition, plan.expire_after_ms, plan.repeat)
-    return map(Extra, ids, *map(repeat, rest), shifts_ms) if ids else repeat(Extra(None, *rest))
+    partitions = repeat(-1) if plan.partition is None else map(_partition, plans)
+    options = (partitions, map(_expire_after, plans), map(_repeat, plans)) if has_options else ()
+    is_shifted = bool(ids and has_options and plan.jitter_ms)
+    extras = map(Extra, ids or repeat(None), *options, *([shifts_ms] if is_shifted else []))
+    return repeat(next(extras)) if not is_shifted and is_constant(plans) and is_constant(ids or [None]) else extras

@@ -1,12 +1,11 @@
 """What follows from a record's header names alone. A producer sends the same names again and again."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from operator import itemgetter
 from typing import TypeVar
 
 from delay_plugin.protocol import names
-from delay_plugin.protocol.plan import Values, bad_header
+from delay_plugin.protocol.plan import bad_header
 from delay_plugin.protocol.text import quote
 from delay_plugin.protocol.times import READERS, Reader
 
@@ -21,8 +20,8 @@ class Layout:
     spelled: dict[str, str]
     # One header is there in two spellings, so only the order of the records' headers says which counts.
     respelled: bool
-    # Gets the values of those of `names.CONSTANTS` that are present.
-    constants: Callable[[Values], object]
+    # Those of `names.CONSTANTS` that are present. The target is the first.
+    constants: tuple[str, ...]
     # Set if there is exactly one time header.
     read_time: Reader | None
     time_name: str
@@ -63,7 +62,7 @@ def read_layout(sent_names: tuple[str, ...]) -> Layout:
     return Layout(
         spelled=spelled,
         respelled=len(spelled) < len(ours),
-        constants=itemgetter(*(spelled[name] for name in names.CONSTANTS if name in spelled)),
+        constants=tuple(spelled[name] for name in names.CONSTANTS if name in spelled),
         read_time=READERS[times[0]] if len(times) == 1 else None,
         time_name=spelled[times[0]] if times else "",
         id_name=spelled.get(names.ID),

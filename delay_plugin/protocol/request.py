@@ -11,7 +11,7 @@ from delay_plugin.protocol.plan import Action, Plan, bad_header, read
 from delay_plugin.protocol.refusal import Code, Refusal
 from delay_plugin.protocol.text import MAX_VALUE_BYTES
 
-__all__ = ["Action", "Plan", "check_horizon", "parse", "read_id"]
+__all__ = ["Action", "Plan", "check_horizon", "check_keys", "parse", "read_id"]
 
 # The ASCII bytes that cleaning may take from the ends of a value.
 _WRAPPING = bytes(byte for byte in range(128) if chr(byte).isspace()) + b"\"'"
@@ -31,8 +31,7 @@ def parse(
     fields = layout.fields(headers)
     if layout.id_name is not None:
         timer_id = read_id(fields[layout.id_name])
-        if key is None:
-            raise bad_header(f"{names.ID} needs a record key, which takes a timer and its cancel to one partition")
+        check_keys((key,))
     try:
         due_ms = form.read_due(fields.get(layout.time_name), sent_ms, form.zone)
     except ValueError as error:
@@ -46,6 +45,12 @@ def read_id(value: bytes | None) -> bytes | None:
     if value and len(value) <= MAX_VALUE_BYTES and value.isascii() and value.strip(_WRAPPING) == value:
         return value
     return read({names.ID: value}, names.ID, str.encode)
+
+
+def check_keys(keys: Sequence[bytes | None]) -> None:
+    """For records that have an id."""
+    if not all(keys) and None in keys:
+        raise bad_header(f"{names.ID} needs a record key, which takes a timer and its cancel to one partition")
 
 
 def check_horizon(due_ms: int, sent_ms: int, max_delay_ms: int) -> None:

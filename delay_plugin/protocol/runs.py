@@ -1,29 +1,30 @@
 """Parses many records at once.
 
-A producer writes the same headers again and again, so records are sorted into runs of one form, and a run is read
-column by column. That leaves Python one call for each record: the one that reads its time.
+A producer writes the same headers again and again, so records are sorted into runs with the same names, and a run is
+read column by column. That leaves Python at most one call for each record: the one that reads its time.
 """
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from itertools import repeat
-from operator import itemgetter, length_hint
+from operator import attrgetter, call, itemgetter, length_hint
 from typing import Any, Final, NamedTuple, TypeVar
 
 from delay_plugin.protocol import names
-from delay_plugin.protocol.form import form_of
+from delay_plugin.protocol.form import Form, form_of, forms_of
 from delay_plugin.protocol.names import Header
 from delay_plugin.protocol.plan import Plan, read_target
 from delay_plugin.protocol.refusal import Refusal
-from delay_plugin.protocol.request import parse, read_id
+from delay_plugin.protocol.request import check_keys, parse, read_id
 
 H = TypeVar("H", bound=Hashable)
 # Takes some rows of a column.
 Picker = Callable[[Sequence[Any]], Sequence[Any]]
 
 _name, _value = itemgetter(0), itemgetter(1)
-# A run may have many targets, since a producer that has a thousand would otherwise make runs of one record.
-_TELLING: Final = frozenset(names.CONSTANTS) - {names.TARGET}
+_plan, _zone, _read_due = attrgetter("plan"), attrgetter("zone"), attrgetter("read_due")
+# The headers whose values a run shares. A producer may vary any other, and would then make runs of one record.
+_TELLING: Final = (names.ACTION, names.JITTER)
 
 
 class Records(NamedTuple):
@@ -40,11 +41,11 @@ class Records(NamedTuple):
 
 
 class Run(NamedTuple):
-    """Records whose forms differ in the target at most, with a column for each thing that `parse` returns."""
+    """Records with the same header names, action and jitter, and a column for each thing that `parse` returns."""
 
-    # The first record's.
-    plan: Plan
     records: Records
+    # Records share a plan wherever only its target would differ, so that one is not to be used.
+    plans: Sequence[Plan]
     targets: Sequence[str]
     dues_ms: list[int]
     ids: Sequence[bytes | None] | None
@@ -60,13 +61,18 @@ class Refused(NamedTuple):
 
 def parse_all(records: Records) -> Iterator[Run | Refused]:
     """Each record is in one of the results. A run keeps the order of its records, but runs come in any order."""
-    for of_a_length in _sorted_by(records, list(map(length_hint, records.headers))):
-        columns = _columns(of_a_length)
-        if marks := [marks for marks in map(_marks, columns) if marks]:
-            for alike in _sorted_by(of_a_length, marks[0] if len(marks) == 1 else list(zip(*marks, strict=True))):
-                yield from _parse_alike(alike, _columns(alike))
+    # Each with the number of leading headers in which its records are known to be alike.
+    unsorted = [(part, 0) for part in _sorted_by(records, list(map(length_hint, records.headers)))]
+    while unsorted:
+        part, known = unsorted.pop()
+        columns = []
+        for column in _columns(part, known):
+            columns.append(column)
+            if marks := _marks(column):
+                unsorted += ((each, known + len(columns)) for each in _sorted_by(part, marks))
+                break
         else:
-            yield from _parse_alike(of_a_length, columns)
+            yield from _parse_alike(part, [*_columns(part, 0, known), *columns])
 
 
 def picker(indexes: list[int]) -> Picker:
@@ -76,7 +82,7 @@ def picker(indexes: list[int]) -> Picker:
 
 def pickers(marks: Sequence[H]) -> dict[H, Picker]:
     """For each distinct mark, what picks the rows that have it."""
-    if _is_constant(marks):
+    if is_constant(marks):
         return {marks[0]: lambda column: column}
     indexes: defaultdict[H, list[int]] = defaultdict(list)
     for index, mark in enumerate(marks):
@@ -84,7 +90,7 @@ def pickers(marks: Sequence[H]) -> dict[H, Picker]:
     return {mark: picker(rows) for mark, rows in indexes.items()}
 
 
-def _is_constant(column: Sequence[object]) -> bool:
+def is_constant(column: Sequence[object]) -> bool:
     return column[0] == column[-1] and column.count(column[0]) == len(column)
 
 
@@ -92,19 +98,20 @@ def _sorted_by(records: Records, marks: Sequence[Hashable]) -> Iterable[Records]
     return (Records._make(map(pick, records)) for pick in pickers(marks).values())
 
 
-def _columns(records: Records) -> list[list[Header]]:
+def _columns(records: Records, start: int = 0, stop: int | None = None) -> Iterator[list[Header]]:
     """A column of equal headers holds one of them again and again, which is cheaper to compare, keep and pack."""
     headers: Sequence[Any] = records.headers
-    columns = (list(map(itemgetter(position), headers)) for position in range(length_hint(headers[0])))
-    return [column[:1] * len(column) if _is_constant(column) else column for column in columns]
+    for position in range(length_hint(headers[0]))[start:stop]:
+        column = list(map(itemgetter(position), headers))
+        yield column[:1] * len(column) if is_constant(column) else column
 
 
 def _marks(column: list[Header]) -> list[Hashable] | None:
-    """What tells the forms apart at one position, if anything does: the name, and the value of a constant."""
-    if _is_constant(column):
+    """What tells runs apart at one position, if anything does: the name, and for some names the value."""
+    if is_constant(column):
         return None
     sent_names = list(map(_name, column))
-    distinct = sent_names[:1] if _is_constant(sent_names) else set(sent_names)
+    distinct = sent_names[:1] if is_constant(sent_names) else set(sent_names)
     varying = {name: name for name in distinct if name.lower() not in _TELLING}
     return None if len(distinct) == len(varying) == 1 else list(map(varying.get, sent_names, column))
 
@@ -125,7 +132,7 @@ def _parse_alike(records: Records, columns: list[list[Header]]) -> Iterable[Run 
             results.append(Refused(records.pick([index]), Refusal(*refusal.args)))
     if good:
         records = records.pick(good)
-        results.append(_run(records, _columns(records)))
+        results.append(_run(records, list(_columns(records))))
     return results
 
 
@@ -136,19 +143,33 @@ def _run(records: Records, headers: list[list[Header]]) -> Run:
     columns = [(column[0][0], column) for column in headers]
     fields = layout.fields(columns)
     if layout.id_name is not None:
-        if None in records.keys:
-            raise ValueError
+        check_keys(records.keys)
         ids = _read_each(read_id, fields[layout.id_name])
-    targets = _read_each(read_target, fields[layout.spelled[names.TARGET]])
-    times = map(_value, fields[layout.time_name]) if layout.time_name else repeat(None)
-    dues_ms = list(map(form.read_due, times, records.sents_ms, repeat(form.zone)))
+    sent_targets, *options = (fields[name] for name in layout.constants)
+    targets = _read_each(read_target, sent_targets)
+    times = fields.get(layout.time_name) or [("", None)] * len(targets)
+    if not all(map(is_constant, options)):
+        # With one target for all, many targets do not multiply the forms.
+        forms = forms_of(layout, zip(repeat(sent_targets[0][1]), *(map(_value, column) for column in options)))
+        plans = list(map(_plan, forms))
+        dues_ms = list(map(call, map(_read_due, forms), map(_value, times), records.sents_ms, map(_zone, forms)))
+    else:
+        plans, dues_ms = [form.plan] * len(targets), _dues_ms(form, times, records.sents_ms)
     ours, theirs = layout.split(columns)
     own_headers = map(list, _rows(theirs)) if theirs else repeat(None)
-    return Run(form.plan, records, targets, dues_ms, ids, _rows(ours), own_headers)
+    return Run(records, plans, targets, dues_ms, ids, _rows(ours), own_headers)
+
+
+def _dues_ms(form: Form, times: list[Header], sents_ms: Sequence[int]) -> list[int]:
+    if not is_constant(times):
+        return list(map(form.read_due, map(_value, times), sents_ms, repeat(form.zone)))
+    # The records of a batch were appended in the same millisecond.
+    by_sent_ms = {sent_ms: form.read_due(times[0][1], sent_ms, form.zone) for sent_ms in set(sents_ms)}
+    return list(map(by_sent_ms.__getitem__, sents_ms))
 
 
 def _read_each(read: Callable[[bytes | None], H], column: list[Header]) -> list[H]:
-    return [read(column[0][1])] * len(column) if _is_constant(column) else list(map(read, map(_value, column)))
+    return [read(column[0][1])] * len(column) if is_constant(column) else list(map(read, map(_value, column)))
 
 
 def _rows(columns: list[tuple[str, list[Header]]]) -> Iterator[tuple[Header, ...]]:

@@ -4,6 +4,7 @@ These run for every record. Each tries the spelling that programs write, then ha
 """
 
 import re
+import struct
 from collections.abc import Callable
 from functools import lru_cache
 from math import lcm
@@ -30,16 +31,19 @@ _duration_shapes: Cache[bytes, tuple[list[int], int]] = Cache()
 # The one mistake that a shape does not show: sixty or more minutes or seconds after a colon.
 _has_sixty = re.compile(rb":[6-9]").search
 
-# By shape: where the seconds end, and how many of their last digit make one.
-_RFC_3339: dict[bytes, tuple[int, int]] = {
-    f"0000-00-00{separator}00:00:00{fraction}{offset}".encode(): (19 + len(fraction), 10 ** len(fraction[1:]))
+# By shape: what cuts a value into its date, minute, second, milliseconds, further decimals and offset.
+_RFC_3339 = {
+    f"0000-00-00{separator}00:00:00{fraction}{offset}".encode(): struct.Struct(
+        f"10s x 5s x 2s {len(fraction[:4])}s {len(fraction[4:])}s {len(offset)}s"
+    ).unpack
     for separator in "T "
     for fraction in ("", *("." + "0" * decimals for decimals in range(1, 10)))
     for offset in ("", "Z", "+00", "-00", "+00:00", "-00:00")
 }
 _MINUTES_MS = {b"%02d:%02d" % divmod(minute, 60): minute * 60_000 for minute in range(24 * 60)}
+_SECONDS_MS = {b"%02d" % second: second * 1000 for second in range(60)}
+_FRACTIONS_MS = {b"": 0} | {b".%0*d" % (n, part): part * 10 ** (3 - n) for n in (1, 2, 3) for part in range(10**n)}
 _EPOCH_SECONDS: dict[bytes, int] = {(b"0000000000." + b"0" * count).rstrip(b"."): 10**count for count in range(10)}
-_SIX = ord("6")
 
 
 def _read_ms(value: bytes | None, sent_ms: int, zone: str | None) -> int:
@@ -78,27 +82,21 @@ def _read_level(value: bytes | None, sent_ms: int, zone: str | None) -> int:
 
 
 def _read_until(value: bytes | None, sent_ms: int, zone: str | None) -> int:
+    due_ms = 0
     if value and len(value) == 13 and value.isdigit():
         due_ms = int(value)
-    else:
-        due_ms = _usual_instant(value, zone) if value and len(value) < _LONGEST_USUAL else 0
+    elif value and len(value) < _LONGEST_USUAL:
+        if cut := _RFC_3339.get(shape := value.translate(_TO_SHAPE)):
+            date, minute, second, fraction, rest, offset = cut(value)
+            if (day_ms := _midnight_ms(date, offset, zone)) and minute in _MINUTES_MS and second in _SECONDS_MS:
+                rounding_ms = 1 if rest.strip(b"0") else 0
+                due_ms = _FRACTIONS_MS[fraction] + rounding_ms + _SECONDS_MS[second] + _MINUTES_MS[minute] + day_ms
+        elif scale := _EPOCH_SECONDS.get(shape):
+            due_ms = -(-int(value.replace(b".", b"")) * 1000 // scale)
     return due_ms if due_ms >= FIRST_MS else parse_instant(decode(value), zone)
 
 
-def _usual_instant(value: bytes, zone: str | None) -> int:
-    """0 leaves the value to the full parser."""
-    shape = value.translate(_TO_SHAPE)
-    if (found := _RFC_3339.get(shape)) is None:
-        scale = _EPOCH_SECONDS.get(shape)
-        return -(-int(value.replace(b".", b"")) * 1000 // scale) if scale else 0
-    end, scale = found
-    day_ms, minute_ms = _midnight_ms(value[:10], value[end:], zone), _MINUTES_MS.get(value[11:16])
-    if not day_ms or minute_ms is None or value[17] >= _SIX:
-        return 0
-    return day_ms + minute_ms - (-1000 * int(value[17:end].replace(b".", b"")) // scale)
-
-
-@lru_cache(8192)
+@lru_cache(16384)
 def _midnight_ms(date: bytes, offset: bytes, zone: str | None) -> int:
     """0 for a day that does not exist, or on which the clocks change."""
     try:

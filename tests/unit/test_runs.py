@@ -21,6 +21,7 @@ VALUES = {
     "delay-cron": [b"@daily", b"* * * * *"],
     "delay-end": [b"2031-01-01T00:00:00Z", b"2020-01-01T00:00:00Z"],
     "delay-jitter": [b"1m", b"2m"],
+    "delay-partition": [b"0", b"3", b"-1"],
     "delayed-due": [b"1", b"2"],
     "delay-taget": [b"orders"],
     "tenant": [b"a", b"b", None],
@@ -45,7 +46,7 @@ def alone(sent_ms, key, headers):
         plan, *rest = parse(headers, key, sent_ms)
     except Refusal as refusal:
         return refusal.args
-    return plan.target, plan.action, plan.jitter_ms, plan.repeat, *rest
+    return plan.target, plan.action, plan.jitter_ms, plan.repeat, plan.partition, *rest
 
 
 def together(rows):
@@ -54,10 +55,11 @@ def together(rows):
         if not isinstance(result, Run):
             yield result.records.offsets[0], result.refusal.args
             continue
-        plan, ids = result.plan, result.ids or [None] * len(result.targets)
+        first, ids = result.plans[0], result.ids or [None] * len(result.targets)
         columns = result.records.offsets, result.targets, result.dues_ms, ids, result.delay_headers, result.own_headers
-        for offset, target, due_ms, timer_id, ours, theirs in zip(*columns, strict=False):
-            yield offset, (target, plan.action, plan.jitter_ms, plan.repeat, due_ms, timer_id, list(ours), theirs)
+        for plan, offset, target, due_ms, timer_id, ours, theirs in zip(result.plans, *columns, strict=False):
+            asked = target, first.action, first.jitter_ms, plan.repeat, plan.partition
+            yield offset, (*asked, due_ms, timer_id, list(ours), theirs)
 
 
 @pytest.mark.parametrize("seed", range(5))
