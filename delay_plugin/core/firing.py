@@ -1,7 +1,7 @@
 """Decides what becomes of timers that were taken from a queue: delivered, repeated, retried or dead-lettered."""
 
 from bisect import bisect_left
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 from typing import Final
 
 from msgspec.structs import replace
@@ -20,6 +20,7 @@ SOONEST_RETRY_MS: Final = 1000
 LATEST_RETRY_MS: Final = 300_000
 
 _extra = itemgetter(EXTRA)
+_repeat, _expire_after = attrgetter("repeat"), attrgetter("expire_after_ms")
 
 
 class Firing:
@@ -40,14 +41,15 @@ class Firing:
 
     def deliver(self, timers: list[Timer], gate: Gate, target: Target, retry_for_ms: int) -> int:
         """Returns how many went to the target."""
-        has_extras = any(map(_extra, timers))
-        if has_extras:
-            timers = list(filter(self._is_fresh, self._catch_up(timers)))
+        extras = list(filter(None, map(_extra, timers)))
+        if any(map(_repeat, extras)):
+            timers = self._catch_up(timers)
+        if any(map(_expire_after, extras)):
+            timers = list(filter(self._is_fresh, timers))
         if gate.caution is not None:
             timers = [timer for timer in timers if self._fits(timer, gate, target, retry_for_ms)]
-        if has_extras:
-            for timer in timers:
-                self._finish(timer, delivered=True)
+        if extras:
+            self._finish(timers, delivered=True)
         self._batch.deliver(self._queue.target, timers)
         self._close()
         return len(timers)
@@ -112,22 +114,26 @@ class Firing:
 
     def _refuse(self, timer: Timer, refusal: Refusal) -> None:
         self._batch.refuse(self._queue.target, timer, refusal)
-        self._finish(timer, delivered=False)
+        self._finish([timer], delivered=False)
 
-    def _finish(self, timer: Timer, *, delivered: bool) -> None:
-        """File a repeating timer's next occurrence, or note how the timer's identity ended."""
-        extra = timer[EXTRA]
-        if extra is None or extra.id is None:
-            return
-        if (repeat := extra.repeat) is not None:
-            count = extra.delivered + delivered
-            if count != repeat.count and (next_ms := repeat.after(due_ms(timer) - extra.shift_ms)) is not None:
-                following = Extra(extra.id, extra.partition, extra.expire_after_ms, repeat, extra.shift_ms, count)
-                self._again.append(refiled(timer, next_ms + extra.shift_ms, following))
-                return
-        self._keys.append(timer[KEY])
-        self._timer_ids.append(extra.id)
-        self._rows.append(self._delivered_row if delivered else None)
+    def _finish(self, timers: list[Timer], *, delivered: bool) -> None:
+        """File each repeating timer's next occurrence, or note how the timer's identity ended."""
+        last_repeat, last_ms, next_ms = None, NEVER, None
+        for timer in timers:
+            extra = timer[EXTRA]
+            if extra is None or extra.id is None:
+                continue
+            if (repeat := extra.repeat) is not None and (count := extra.delivered + delivered) != repeat.count:
+                # Those that are due together mostly have one schedule.
+                if (at_ms := due_ms(timer) - extra.shift_ms) != last_ms or repeat != last_repeat:
+                    last_repeat, last_ms, next_ms = repeat, at_ms, repeat.after(at_ms)
+                if next_ms is not None:
+                    following = Extra(extra.id, extra.partition, extra.expire_after_ms, repeat, extra.shift_ms, count)
+                    self._again.append(refiled(timer, next_ms + extra.shift_ms, following))
+                    continue
+            self._keys.append(timer[KEY])
+            self._timer_ids.append(extra.id)
+        self._rows += [self._delivered_row if delivered else None] * (len(self._keys) - len(self._rows))
 
     def _close(self) -> None:
         if self._rows:

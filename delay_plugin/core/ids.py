@@ -14,16 +14,17 @@ import struct
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from enum import IntEnum
 from hashlib import blake2b
-from itertools import islice
+from itertools import compress, islice, repeat
+from operator import itemgetter, length_hint
 from typing import Any, Final
 
 import msgspec
 
-from delay_plugin.wheel.page import Spot, pack
+from delay_plugin.wheel.page import SPOT_BYTES, Spot, pack
 from delay_plugin.wheel.queue import Queue
 from delay_plugin.wheel.rows import ENDINGS, IDENTITY, Changes, after
 from delay_plugin.wheel.shelf import Shelf
-from delay_plugin.wheel.timer import NEVER, Timer
+from delay_plugin.wheel.timer import EXTRA, KEY, NEVER, SENT_MS, VALUE, Timer
 
 # Longer identities are hashed. Short ones are kept as they are: keys that are sent together then tend to be neighbours
 # on disk, which makes the index much faster.
@@ -32,9 +33,12 @@ SWEEP_ROWS: Final = 2000
 
 # A waiting row is this, then the page's spot: position in the page, bytes of value, append time.
 WAITING: Final = struct.Struct(">HIQ")
+_WAITING_ROW: Final = struct.Struct(f"{WAITING.format}{SPOT_BYTES}s")
 ENDED: Final = struct.Struct(">BQ")
 ENDINGS_KEY: Final = struct.Struct(">cQQ")
 endings_decoder: Final = msgspec.msgpack.Decoder(Changes)
+
+_sent, _key, _value, _extra = map(itemgetter, (SENT_MS, KEY, VALUE, EXTRA))
 
 
 class Ending(IntEnum):
@@ -47,8 +51,9 @@ class Ending(IntEnum):
 
 def identities_of(target: bytes, keys: Sequence[Any], ids: Iterable[Any]) -> list[bytes]:
     """The keys of identities' rows. Record keys and ids are bytes."""
-    heads = {length: b"i%b %d " % (target, length) for length in set(map(len, keys))}
-    identities = [heads[len(key)] + key + timer_id for key, timer_id in zip(keys, ids, strict=True)]
+    lengths = list(map(len, keys))
+    heads = {length: b"i%b %d " % (target, length) for length in set(lengths)}
+    identities = list(map(b"".join, zip(map(heads.__getitem__, lengths), keys, ids, strict=True)))
     if max(map(len, identities), default=0) <= LONGEST_IDENTITY:
         return identities
     return [i if len(i) <= LONGEST_IDENTITY else b"i " + blake2b(i, digest_size=20).digest() for i in identities]
@@ -59,14 +64,13 @@ def identity_of(target: bytes, key: bytes, timer_id: bytes) -> bytes:
 
 
 def waiting_rows(target: str, spot: Spot, timers: list[Timer]) -> Iterator[tuple[bytes, bytes]]:
-    place, head = spot.to_bytes(), WAITING.pack
-    keys, ids, rows = [], [], []
-    for position, (_, _, sent_ms, key, value, _, extra, _) in enumerate(timers):
-        if extra is not None and extra.id is not None:
-            keys.append(key)
-            ids.append(extra.id)
-            rows.append(head(position, len(value or b""), sent_ms) + place)
-    return zip(identities_of(target.encode(), keys, ids), rows, strict=True)
+    ids = [extra and extra.id for extra in map(_extra, timers)]
+    positions: Iterable[int] = range(len(timers))
+    if not all(ids):
+        positions, timers, ids = compress(positions, ids), list(compress(timers, ids)), list(filter(None, ids))
+    sizes = map(length_hint, map(_value, timers))
+    rows = map(_WAITING_ROW.pack, positions, sizes, map(_sent, timers), repeat(spot.to_bytes()))
+    return zip(identities_of(target.encode(), list(map(_key, timers)), ids), rows, strict=True)
 
 
 class Ids:

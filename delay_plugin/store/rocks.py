@@ -4,8 +4,8 @@ There is no write-ahead log, since the changelog is one. Rows and the bookmark t
 one column family, so whatever a crash leaves is a state that the partition once had.
 """
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Final, cast
 
@@ -31,6 +31,7 @@ CACHE_BYTES: Final = 32 << 20
 # Larger values, which is to say full pages, are kept in blob files, where compaction does not copy them about.
 SMALLEST_BLOB_BYTES: Final = 4096
 SHARED_FROM_KEYS: Final = 2000
+_CANNOT_WRITE: Final = ("No space left", "Permission denied", "Read-only", "too large", "quota")
 
 
 def _options() -> Options:
@@ -61,6 +62,26 @@ def _options() -> Options:
     return options
 
 
+class _Errors:
+    """rocksdict raises plain `Exception` for everything. Not a generator, which would cost half as much as a read."""
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        if not isinstance(error, Exception):
+            return
+        if any(sign in str(error) for sign in _CANNOT_WRITE):
+            raise SetupError(
+                f"Cannot write to the state folder: {error}. Make room, or give another --state-dir. "
+                "No timer is lost: the changelog has them all."
+            ) from error
+        raise InvariantError(f"the state folder is damaged: {error}") from error
+
+
+_explained: Final = _Errors()
+
+
 class Database:
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -68,7 +89,7 @@ class Database:
         self.has_unflushed = False
         self.has_garbage = True
         options = _options()
-        with self.errors():
+        with _explained:
             # Naming the family keeps rocksdict from loading the stored options, which have no shared cache.
             self.db = Rdict(str(path), options, column_families={"default": options})
         self._write_options = WriteOptions()
@@ -78,19 +99,19 @@ class Database:
         return PartitionRows(self, partition)
 
     def write(self, batch: WriteBatch) -> None:
-        with self.errors():
+        with _explained:
             self.db.write(batch, self._write_options)
         self.has_unflushed = True
 
     def flush(self) -> None:
         self.has_unflushed = False
-        with self.errors():
+        with _explained:
             self.db.flush()
 
     def compact(self, *, rewrite_blobs: bool) -> None:
         options = CompactOptions()
         options.set_bottommost_level_compaction(BottommostLevelCompaction.force_optimized())
-        with self.errors():
+        with _explained:
             if rewrite_blobs:
                 self.db.set_options(
                     {"enable_blob_garbage_collection": "true", "blob_garbage_collection_age_cutoff": "1"}
@@ -114,21 +135,6 @@ class Database:
         with suppress(Exception):
             self.db.close()
 
-    @contextmanager
-    def errors(self) -> Iterator[None]:
-        """rocksdict raises plain `Exception` for everything."""
-        try:
-            yield
-        except Exception as error:
-            if any(
-                sign in str(error) for sign in ("No space left", "Permission denied", "Read-only", "too large", "quota")
-            ):
-                raise SetupError(
-                    f"Cannot write to the state folder: {error}. Make room, or give another --state-dir. "
-                    "No timer is lost: the changelog has them all."
-                ) from error
-            raise InvariantError(f"the state folder is damaged: {error}") from error
-
     def _property(self, name: str) -> int:
         return self.db.property_int_value(f"rocksdb.{name}") or 0
 
@@ -139,14 +145,14 @@ class PartitionRows:
         self._prefix = partition.to_bytes(2)
 
     def get(self, key: bytes) -> bytes | None:
-        with self._database.errors():
+        with _explained:
             return cast("bytes | None", self._db.get(self._prefix + key))
 
     def get_many(self, keys: list[bytes]) -> list[bytes | None]:
         if not keys:
             return []
         get, keys = cast("Callable[[list[bytes]], list[bytes | None]]", self._db.get), [self._prefix + k for k in keys]
-        with self._database.errors():
+        with _explained:
             return get(keys) if len(keys) < SHARED_FROM_KEYS else in_halves(get, keys)
 
     def keys(self, start: bytes, stop: bytes, most: int) -> list[bytes]:
@@ -155,7 +161,7 @@ class PartitionRows:
         options = ReadOptions()
         options.set_iterate_upper_bound(bound)
         keys: list[bytes] = []
-        with self._database.errors():
+        with _explained:
             cursor = self._db.iter(options)
             cursor.seek(self._prefix + start)
             while cursor.valid():

@@ -29,8 +29,8 @@ log = structlog.get_logger()
 
 # Damage that comes back this soon after a rebuild is in the changelog or the disk itself.
 REBUILD_AGAIN_AFTER_S: Final = 600.0
-# M_TRIM_THRESHOLD, M_TOP_PAD and M_MMAP_THRESHOLD.
-_MALLOC_OPTIONS: Final = {-1: 64 << 20, -2: 1 << 20, -3: 4 << 20}
+# M_TRIM_THRESHOLD, M_TOP_PAD and M_MMAP_THRESHOLD; and M_MXFAST, whose bins only put off merging what a batch frees.
+_MALLOC_OPTIONS: Final = {-1: 64 << 20, -2: 1 << 20, -3: 4 << 20, 1: 0}
 
 
 class Worker:
