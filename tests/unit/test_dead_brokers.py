@@ -8,7 +8,7 @@ import pytest
 
 from delay_plugin.core.target import Health
 from delay_plugin.kafka import fencing
-from delay_plugin.kafka.describe import describe
+from delay_plugin.kafka.describe import configs, describe
 from delay_plugin.kafka.targets import judge
 
 
@@ -41,19 +41,21 @@ def test_an_abort_waits_only_while_its_marker_could_block_a_broker(monkeypatch, 
     assert aborted.result(30) == ("old-id", last_seen)
 
 
-def test_a_question_that_went_to_a_dead_broker_is_put_to_another():
+@pytest.mark.parametrize("question", [describe, configs])
+def test_a_question_that_went_to_a_dead_broker_is_put_to_another(question):
     rerouted = threading.Event()
 
-    def describe_topics(*_, **__):
-        answer = Future()
+    def answer():
+        future = Future()
         if rerouted.is_set():
-            answer.set_result("described")
-        return {"out": answer}
+            future.set_result({})
+        return future
 
     admin = SimpleNamespace(
         connection=SimpleNamespace(answered=True),
-        describe_topics=describe_topics,
+        describe_topics=lambda *_, **__: {"out": answer()},
+        describe_configs=lambda resources, **_: {resource: answer() for resource in resources},
         list_topics=lambda *_, **__: rerouted.set(),
         result=lambda answer: answer.result(0),
     )
-    assert describe(admin, ["out"], 60) == {"out": "described"}
+    assert question(admin, ["out"], 60) == {"out": {}}
