@@ -13,20 +13,24 @@ from delay_plugin.core.batch import Batch
 from delay_plugin.core.book import Book
 from delay_plugin.core.control import Forward, Forwards, Hold
 from delay_plugin.core.firing import Firing
-from delay_plugin.core.gates import FACTS_POLL_MS, Closed, Gates, Wait
+from delay_plugin.core.gates import FACTS_POLL_MS, MOST_TARGETS, Closed, Gates, Wait
 from delay_plugin.core.inbox import Chunk, Group, Inbox
 from delay_plugin.core.layout import Layout
 from delay_plugin.core.mirror import Mirror, Staged
 from delay_plugin.core.target import Health, Target
 from delay_plugin.core.upkeep import Upkeep
 from delay_plugin.settings import Settings
+from delay_plugin.wheel.page import weight_of
 from delay_plugin.wheel.queue import Queue
 from delay_plugin.wheel.timer import NEVER
 
 # The contract's margin: a cancel that was committed this long before the due time wins.
 CANCEL_MARGIN_MS: Final = 1000
 LINGER_MS: Final = 250
-SMALLEST_SHARE: Final = 8 * 1024
+# A turn costs a queue as much as some twenty timers do. With many due, fewer get a turn rather than each a smaller one.
+SMALLEST_SHARE: Final = 48 * 1024
+# So many queues that have just fallen due may pass those with a backlog.
+MOST_PASSING: Final = 8
 # A queue that was not served for this long has had downtime, however that came about.
 PASS_GAP_MS: Final = 1000
 
@@ -263,18 +267,26 @@ class Partition:
         book.reschedule_touched()
         book.collect_due(turn.until_ms)
         ids_until_ms, share = self.confirmed_ms() + CANCEL_MARGIN_MS, max(turn.share, SMALLEST_SHARE)
-        for queue in list(book.due.values()):
+        queues, weight = list(book.due.values()), turn.share * min(len(book.due), MOST_TARGETS)
+        is_crowded = share > turn.share
+        # Queues join the line in the order of their due times, so those that are not behind yet are at its end.
+        passing = [queue for queue in queues[-MOST_PASSING:] if queue.next_due_ms() > now_ms - PASS_GAP_MS]
+        for queue in dict.fromkeys(passing + queues):
+            if weight < 0:
+                break
             passage, until_ms = self.passage(queue, now_ms), self._until_ms(queue, turn.until_ms, unadmitted)
             if isinstance(passage, int):
                 if not self._gates.has_turn(queue.target):
                     continue
                 pass_ms = self._pass_ms(queue, turn)
                 timers = book.touch(queue).take(min(until_ms, pass_ms), ids_until_ms, passage, share, turn.room, now_ms)
+                if is_crowded and queue not in passing:
+                    weight -= weight_of(timers)
                 gate, target = self._gates.gate(queue.target), self._gates.facts(queue.target) or Target()
                 firing = Firing(queue, book.ids, batch, now_ms, pass_ms, ids_until_ms)
                 self._gates.spend(queue.target, firing.deliver(timers, gate, target, self._settings.retry_for_ms))
                 if firing.has_put_back or pass_ms < turn.until_ms:
-                    queue.catching_up = pass_ms, now_ms
+                    queue.catching_up = (pass_ms, now_ms) if queue.next_due_ms() <= pass_ms else (0, 0)
             elif passage.refusal:
                 until_ms = min(until_ms, passage.give_up_ms)
                 timers = book.touch(queue).take(until_ms, ids_until_ms, NEVER, share // 4, turn.room, now_ms)

@@ -10,7 +10,7 @@ import zstandard
 
 from delay_plugin.errors import InvariantError
 from delay_plugin.wheel.rows import PAGE, Changes
-from delay_plugin.wheel.timer import StoredTimer, Timer
+from delay_plugin.wheel.timer import VALUE, StoredTimer, Timer
 
 # Large enough that the cost of a page vanishes beside that of its timers; small enough to keep a hundred open.
 PAGE_BYTES: Final = 128 * 1024
@@ -93,6 +93,11 @@ class Marks:
     def is_thin(self, spot: Spot) -> bool:
         """Whether the page is worth rewriting. At a third dead, pages hold at most 1.5 times the live bytes."""
         return self.dead.bit_count() * 3 >= spot.length or self.dead_bytes * 3 >= spot.size_bytes
+
+
+def weight_of(timers: list[Timer]) -> int:
+    """Roughly, by their values."""
+    return sum(len(timer[VALUE] or b"") + TIMER_WEIGHT for timer in timers)
 
 
 def by_size(target: str, timers: list[Timer], most_bytes: int) -> Iterator[tuple[list[Timer], bytes]]:

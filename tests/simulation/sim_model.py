@@ -33,6 +33,8 @@ class Model:
         # By identity: the last stray cancel or replace that was sent.
         self._superseded_by = {}
         self._delivery_ids, self._committed_ids = {}, set()
+        # By partition: when it last committed, and since when each target has had a backlog that is being worked off.
+        self._backlogs = {}
 
     def timers(self):
         return [timer for waiting in self.waiting.values() for timer in waiting.values()]
@@ -63,6 +65,9 @@ class Model:
         for uid, letter in [(uid, letter) for uid, some in letters.items() for letter in some]:
             assert uid in waiting, f"a dead letter for a record that does not wait: {letter}"
             self._give_up(waiting[uid], letter, now_ms)
+        until_ms = now_ms - now_ms % self._settings.tick_ms
+        last_ms, since_ms = self._backlogs.get(batch.partition, (0, {}))
+        since_ms = since_ms if 0 <= now_ms - last_ms < 1000 else {}
         for delivery in batch.deliveries:
             assert delivery.target not in paused, "delivered to a paused target"
             assert self._targets.health(delivery.target) is Health.READY, "sent to a target that is known to be down"
@@ -70,7 +75,9 @@ class Model:
                 assert _uid(record) in waiting, f"delivered twice, or after a cancel: {record}"
                 timer = waiting[_uid(record)]
                 assert delivery.target == timer.sent.target
-                self._deliver(timer, record, now_ms, unadmitted)
+                self._deliver(timer, record, now_ms, since_ms.get(delivery.target, until_ms), unadmitted)
+        behind = {timer.sent.target for timer in waiting.values() if timer.due_ms <= until_ms}.difference(paused)
+        self._backlogs[batch.partition] = now_ms, {target: since_ms.get(target, until_ms) for target in behind}
 
     def check_counts(self, partition, counts):
         timers = self.waiting[partition].values()
@@ -150,7 +157,7 @@ class Model:
             self._seen["given up"] += 1
         self._fire(timer, due_ms, None)
 
-    def _deliver(self, timer, record, now_ms, unadmitted):
+    def _deliver(self, timer, record, now_ms, back_ms, unadmitted):
         sent, added = timer.sent, dict(record.headers[2:])
         due_ms, until_ms = int(added.pop("delayed-due")), now_ms - now_ms % self._settings.tick_ms
         assert due_ms <= until_ms, f"early: {sent}"
@@ -169,7 +176,8 @@ class Model:
         self._seen["repeated" if timer.delivered > 1 else "delivered"] += 1
         self._fire(timer, due_ms, ("delivered", now_ms, True))
         if sent.every_ms and sent.uid in self.waiting[sent.partition]:
-            assert timer.due_ms + timer.shift_ms > until_ms, f"not the latest missed occurrence: {sent}"
+            # A backlog that comes within a second of the last one is the same downtime's.
+            assert timer.due_ms + timer.shift_ms > back_ms - 1000, f"not the latest missed occurrence: {sent}"
 
     def _check_order(self, timer, place):
         assert timer.passed < place, f"out of order: {timer}"

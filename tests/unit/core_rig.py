@@ -44,7 +44,7 @@ class Rig:
         headers = [(f"delay-{n.replace('_', '-')}", str(v).encode()) for n, v in {"target": "out", **delay}.items()]
         self.input[on].append((len(self.input[on]), self.now_ms, b"key", value.encode(), headers))
 
-    def decide(self):
+    def decide(self, **limits):
         self.scheduler.wake_ms(self.now_ms)
         for offset, (key, value, _) in enumerate(self.control):
             self.scheduler.read_control(offset, key, value, self.now_ms)
@@ -52,7 +52,7 @@ class Rig:
             partition.inbox.note_end(len(self.input[number]), self.now_ms)
             if self.is_reading and (records := self.input[number][partition.inbox.next_offset :]):
                 partition.inbox.add(Records(*zip(*records, strict=True)), self.now_ms)
-        return self.scheduler.decide(self.now_ms)
+        return self.scheduler.decide(self.now_ms, **limits)
 
     def commit(self, batches):
         for batch in batches:

@@ -228,6 +228,24 @@ def test_many_targets_that_are_due_at_once_share_out_over_transactions():
     assert len(rig.run()) == 150
 
 
+def test_behind_many_backlogs_a_transaction_stays_small_and_a_new_timer_goes_first():
+    rig = Rig()
+    for n in range(6000):
+        rig.send("x" * 1000, ms=SECOND, target=f"target-{n % 60}")
+    rig.send("prompt", ms=10 * SECOND, target="other")
+    rig.settle()
+    rig.now_ms = START_MS + 5 * SECOND
+    rig.commit(rig.decide(weight=300_000))
+    assert 200 < len(rig.delivered) < 500
+
+    rig.now_ms = START_MS + 10 * SECOND
+    rig.commit(rig.decide(weight=300_000))
+
+    assert b"prompt" in [record.value for record in rig.delivered]
+    rig.run()
+    assert len(rig.delivered) == 6001
+
+
 def test_a_replace_wins_although_its_target_is_briefly_gone():
     rig = Rig()
     rig.send("old", ms=HOUR, id="x")
