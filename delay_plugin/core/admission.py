@@ -20,9 +20,8 @@ from delay_plugin.protocol.instants import format_instant
 from delay_plugin.protocol.refusal import Code, Refusal
 from delay_plugin.protocol.request import Action, parse
 from delay_plugin.settings import Settings
-from delay_plugin.wheel.page import pack
 from delay_plugin.wheel.rows import IDENTITY
-from delay_plugin.wheel.timer import KEY, NEVER, SENT_MS, VALUE, Timer, sent_headers
+from delay_plugin.wheel.timer import KEY, NEVER, SENT_MS, VALUE, Timer, pack, sent_headers
 
 _TO_REUSE: Final = "To use the id again, send it with delay-action: replace."
 _STILL_WAITING: Final = Refusal(Code.DUPLICATE, f"A timer with this target, key and id is waiting. {_TO_REUSE}")

@@ -20,11 +20,11 @@ from typing import Any, Final
 
 import msgspec
 
-from delay_plugin.wheel.page import SPOT_BYTES, Spot, pack
+from delay_plugin.wheel.page import SPOT_BYTES, Spot
 from delay_plugin.wheel.queue import Queue
 from delay_plugin.wheel.rows import ENDINGS, IDENTITY, Changes, after
 from delay_plugin.wheel.shelf import Shelf
-from delay_plugin.wheel.timer import EXTRA, KEY, NEVER, SENT_MS, VALUE, Timer
+from delay_plugin.wheel.timer import EXTRA, KEY, NEVER, SENT_MS, VALUE, Timer, pack
 
 # Longer identities are hashed. Short ones are kept as they are: keys that are sent together then tend to be neighbours
 # on disk, which makes the index much faster.

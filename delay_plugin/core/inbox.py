@@ -21,8 +21,8 @@ from delay_plugin.protocol.names import Header
 from delay_plugin.protocol.refusal import Code, Refusal
 from delay_plugin.protocol.request import Action, Plan, check_horizon
 from delay_plugin.protocol.runs import Records, Run, is_constant, parse_all, picker, pickers
-from delay_plugin.wheel.page import TIMER_WEIGHT, pack
-from delay_plugin.wheel.timer import DUE_MS, KEY, NEVER, SEQUENCE, Extra, Timer
+from delay_plugin.wheel.page import TIMER_WEIGHT
+from delay_plugin.wheel.timer import DUE_MS, KEY, NEVER, SEQUENCE, Extra, Timer, pack, packed_each
 
 # Stands for the headers of a record that has a header name which is not UTF-8: the client can read none of them.
 UNREADABLE: Final[list[Header]] = []
@@ -190,8 +190,9 @@ class Inbox:
             starts_ms = dues_ms if plan.repeat or plan.expire_after_ms is not None else map(max, dues_ms, sents_ms)
             dues_ms = list(map(add, starts_ms, shifts_ms))
         sequences = map(self._sequence, offsets) if self.epoch else offsets
-        columns = (dues_ms, sequences, sents_ms, keys, values, run.own_headers, _extras(plans, ids, shifts_ms))
-        timers: Sequence[Timer] = list(zip(*columns, run.delay_headers, strict=False))
+        own_headers = repeat(None) if run.own_headers is None else packed_each(run.own_headers)
+        columns = (dues_ms, sequences, sents_ms, keys, values, own_headers, _extras(plans, ids, shifts_ms))
+        timers: Sequence[Timer] = list(zip(*columns, packed_each(run.delay_headers), strict=False))
         targets = run.targets
         if max(dues_ms) - min(sents_ms) > self._max_delay_ms:
             near = [index for index, due_ms in enumerate(dues_ms) if self._is_near(records, index, due_ms, chunk)]

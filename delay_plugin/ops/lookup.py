@@ -14,7 +14,7 @@ from delay_plugin.protocol.durations import format_duration
 from delay_plugin.protocol.instants import format_instant
 from delay_plugin.protocol.repeats import Repeat
 from delay_plugin.wheel.page import Spot
-from delay_plugin.wheel.timer import DUE_MS, NEVER, SEQUENCE, Extra, Timer, due_ms
+from delay_plugin.wheel.timer import DUE_MS, NEVER, SEQUENCE, Extra, Timer, as_list, due_ms
 
 NAME_BYTES: Final = 256
 HEADER_BYTES: Final = 64
@@ -70,7 +70,7 @@ def identity(job: Job, question: AskIdentity) -> Steps:
 
 def _info(target: str, partition: int, timer: Timer) -> TimerInfo:
     at_ms, sequence, sent_ms, key, value, own_headers, extra, _ = timer
-    extra, headers = extra or Extra(), own_headers or []
+    extra, headers = extra or Extra(), as_list(own_headers)
     short_key, short_id = key and key[:NAME_BYTES], extra.id and extra.id[:NAME_BYTES]
     short_headers = [(name[:HEADER_BYTES], data and data[:HEADER_BYTES]) for name, data in headers[:MOST_HEADERS]]
     return TimerInfo(

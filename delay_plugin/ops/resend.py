@@ -3,14 +3,12 @@
 from collections.abc import Container
 from typing import Final
 
-import msgspec
-
 from delay_plugin.protocol import names
 from delay_plugin.protocol.instants import FIRST_MS, format_instant
 from delay_plugin.protocol.names import Header
 from delay_plugin.protocol.plan import read_plan
 from delay_plugin.protocol.repeats import Repeat
-from delay_plugin.wheel.timer import DELAY_HEADERS, EXTRA, Timer
+from delay_plugin.wheel.timer import DELAY_HEADERS, EXTRA, Timer, as_list
 
 # A replace becomes a schedule, so that it cannot overwrite a timer that the application has sent since.
 _SPENT: Final = frozenset((*names.TIMES, names.JITTER, names.ACTION, *names.DELAYED_NAMES))
@@ -30,7 +28,7 @@ def as_it_stands(timer: Timer) -> Timer:
     # An interval goes on from its due time, jitter included, so its end moves by as much.
     if repeat.every_ms is not None and repeat.end_ms is not None and extra.shift_ms:
         changed[names.END] = format_instant(repeat.end_ms + extra.shift_ms).encode()
-    sent = msgspec.msgpack.decode(msgspec.msgpack.encode(timer[DELAY_HEADERS]), type=list[Header])
+    sent = as_list(timer[DELAY_HEADERS])
     return (*timer[:DELAY_HEADERS], [(name, changed.get(name.lower(), value)) for name, value in sent])
 
 

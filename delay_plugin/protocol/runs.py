@@ -50,7 +50,7 @@ class Run(NamedTuple):
     dues_ms: list[int]
     ids: Sequence[bytes | None] | None
     delay_headers: Iterable[Sequence[Header]]
-    own_headers: Iterable[list[Header] | None]
+    own_headers: Iterable[Sequence[Header]] | None
 
 
 class Refused(NamedTuple):
@@ -156,8 +156,7 @@ def _run(records: Records, headers: list[list[Header]]) -> Run:
     else:
         plans, dues_ms = [form.plan] * len(targets), _dues_ms(form, times, records.sents_ms)
     ours, theirs = layout.split(columns)
-    own_headers = map(list, _rows(theirs)) if theirs else repeat(None)
-    return Run(records, plans, targets, dues_ms, ids, _rows(ours), own_headers)
+    return Run(records, plans, targets, dues_ms, ids, _rows(ours), _rows(theirs) if theirs else None)
 
 
 def _dues_ms(form: Form, times: list[Header], sents_ms: Sequence[int]) -> list[int]:

@@ -10,7 +10,7 @@ import zstandard
 
 from delay_plugin.errors import InvariantError
 from delay_plugin.wheel.rows import PAGE, Changes
-from delay_plugin.wheel.timer import VALUE, StoredTimer, Timer
+from delay_plugin.wheel.timer import VALUE, StoredTimer, Timer, pack
 
 # Large enough that the cost of a page vanishes beside that of its timers; small enough to keep a hundred open.
 PAGE_BYTES: Final = 128 * 1024
@@ -28,7 +28,6 @@ SPOT_BYTES: Final = _SPOT.size
 _COMPRESSION: Final = zstandard.ZstdCompressionParameters.from_level(
     1, hash_log=11, min_match=7, write_checksum=True, write_content_size=True
 )
-pack: Final = msgspec.msgpack.Encoder().encode
 
 
 class Page(msgspec.Struct, array_like=True, gc=False):

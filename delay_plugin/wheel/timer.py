@@ -4,6 +4,7 @@ It is a plain tuple, because a million of them are built, sorted and packed ever
 in C. Its first two fields are unique within a partition, so tuples sort by due time and then in the order sent.
 """
 
+from collections.abc import Iterable, Sequence
 from typing import Any, Final
 
 import msgspec
@@ -28,8 +29,9 @@ class Extra(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, gc
     refused_ms: int | None = None
 
 
-# The last field is the delay headers as they were sent. Only a dead letter needs them, so pages leave them packed.
-Timer = tuple[int, int, int, bytes | None, bytes | None, list[Header] | None, Extra | None, Any]
+# Two fields hold headers, as a list or still packed: the user's own, if any, and last the delay headers as they were
+# sent. Only a dead letter needs those, so pages leave them packed.
+Timer = tuple[int, int, int, bytes | None, bytes | None, Any, Extra | None, Any]
 StoredTimer = tuple[int, int, int, bytes | None, bytes | None, list[Header] | None, Extra | None, msgspec.Raw]
 
 DUE_MS: Final = 0
@@ -43,6 +45,10 @@ DELAY_HEADERS: Final = 7
 
 NEVER: Final = 2**62
 
+pack: Final = msgspec.msgpack.Encoder().encode
+_cut: Final = msgspec.msgpack.Decoder(list[msgspec.Raw]).decode
+_unpack_headers: Final = msgspec.msgpack.Decoder(list[Header]).decode
+
 
 def due_ms(timer: Timer) -> int:
     """When the timer is or was due, which for one that is being retried is not the time it is filed under."""
@@ -50,10 +56,18 @@ def due_ms(timer: Timer) -> int:
     return timer[DUE_MS] if extra is None or extra.was_due_ms is None else extra.was_due_ms
 
 
+def packed_each(headers: Iterable[Sequence[Header]]) -> list[msgspec.Raw]:
+    """Each record's headers as one object, not three for each header. Those would be out of the cache when filed."""
+    return _cut(pack(list(headers)))
+
+
+def as_list(headers: list[Header] | msgspec.Raw | None) -> list[Header]:
+    return _unpack_headers(headers) if isinstance(headers, msgspec.Raw) else headers or []
+
+
 def sent_headers(timer: Timer) -> list[Header]:
     """The delay headers that the record came with, then the user's own."""
-    delay_headers = msgspec.msgpack.decode(msgspec.msgpack.encode(timer[DELAY_HEADERS]), type=list[Header])
-    return delay_headers + (timer[OWN_HEADERS] or [])
+    return as_list(timer[DELAY_HEADERS]) + as_list(timer[OWN_HEADERS])
 
 
 def refiled(timer: Timer, at_ms: int, extra: Extra) -> Timer:

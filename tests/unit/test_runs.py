@@ -56,7 +56,8 @@ def together(rows):
             yield result.records.offsets[0], result.refusal.args
             continue
         first, ids = result.plans[0], result.ids or [None] * len(result.targets)
-        columns = result.records.offsets, result.targets, result.dues_ms, ids, result.delay_headers, result.own_headers
+        own = map(list, result.own_headers) if result.own_headers else [None] * len(ids)
+        columns = result.records.offsets, result.targets, result.dues_ms, ids, result.delay_headers, own
         for plan, offset, target, due_ms, timer_id, ours, theirs in zip(result.plans, *columns, strict=False):
             asked = target, first.action, first.jitter_ms, plan.repeat, plan.partition
             yield offset, (*asked, due_ms, timer_id, list(ours), theirs)
