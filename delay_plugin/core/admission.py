@@ -26,7 +26,7 @@ from delay_plugin.wheel.timer import KEY, NEVER, SENT_MS, VALUE, Timer, pack, se
 _TO_REUSE: Final = "To use the id again, send it with delay-action: replace."
 _STILL_WAITING: Final = Refusal(Code.DUPLICATE, f"A timer with this target, key and id is waiting. {_TO_REUSE}")
 
-_identity = itemgetter(2)
+_action, _identity, _timer = map(itemgetter, (1, 2, 3))
 
 
 class Admission:
@@ -128,6 +128,10 @@ class Admission:
         """Go through one target's records with an id, in the order sent. Returns the new timers that are left."""
         ids, batch, unmatched = self._book.ids, self._batch, self._unmatched
         rows, endings = ids.look_up(map(_identity, named)), ids.endings
+        if len(rows) == len(named) and not any(rows.values()) and set(map(_action, named)) == {Action.SCHEDULE}:
+            # All are new and none bears on another.
+            batch.outcomes[target, "scheduled"] += len(named)
+            return list(map(_timer, named))
         fresh: dict[bytes, Timer] = {}
         doom, scheduled, cancelled, replaced = self._victims.add, 0, 0, 0
         schedule, cancel, cancelled_ms, cancelled_row = Action.SCHEDULE, Action.CANCEL, -1, b""
