@@ -51,7 +51,7 @@ class Wave:
 
 def rehearse(rig: Rig, shape: Shape, count: int) -> int:
     """Warm up with a part of the load, which stays waiting. Returns how many milliseconds the whole will take."""
-    rig.reveal(shape.timers(rig.targets, range(len(rig.targets)), clock.now_ms() + HOUR_MS))
+    rig.reveal(shape.timers(rig.targets, range(2 * count, 2 * count + len(rig.targets)), clock.now_ms() + HOUR_MS))
     part, began_at = min(count // 4, _MOST_REHEARSED), time.monotonic()
     rig.reveal(shape.timers(rig.targets, range(count, count + part), clock.now_ms() + HOUR_MS))
     return int((time.monotonic() - began_at) * 1000 * count / part)

@@ -88,6 +88,7 @@ _CASES: Final = (
     Case("48 partitions", partitions=48),
     Case("due over a year", Shape(spread_ms=365 * DAY_MS)),
     Case("delay-id", Shape(headers=NAMED)),
+    Case("1,320 cron lines, mixed", Shape(cron, 22 * HOUR_MS, headers=NAMED)),
     Case("first-time replace", Shape(headers=(*NAMED, (names.ACTION, b"replace")))),
     Case("--processes 2", options=("--processes", "2")),
     # Last, since the broker is busy for a while deleting its topics.
