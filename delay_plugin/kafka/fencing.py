@@ -4,7 +4,9 @@ import threading
 import time
 from collections.abc import Collection
 from contextlib import suppress
-from typing import Final
+from typing import Any, Final
+
+from confluent_kafka import Producer, TopicPartition
 
 from delay_plugin.core.gates import Targets
 from delay_plugin.kafka import clients
@@ -19,8 +21,21 @@ LOOK_EVERY_S: Final = 0.25
 def abort(cluster: Cluster, transactional_id: str, timeout_s: float) -> None:
     """If it fails, the transaction's own timeout does the same."""
     with suppress(*PRODUCER_FAILURES):
-        tuning = {"transaction.timeout.ms": 10_000, "retry.backoff.ms": 10}
-        clients.producer(cluster, tuning, {"transactional.id": transactional_id}).init_transactions(timeout_s)
+        _take_id(cluster, transactional_id, timeout_s)
+
+
+def abort_offsets(cluster: Cluster, transactional_id: str, partition: int, group: Any, timeout_s: float) -> None:
+    """Settle group offsets that a finished transaction has left pending.
+
+    A broker that crashes during a commit can finish it without the marker for the offsets, and no timeout ends that.
+    The id's next marker there does, so this aborts a transaction that has nothing but an offset.
+    """
+    with suppress(*PRODUCER_FAILURES):
+        producer = _take_id(cluster, transactional_id, timeout_s)
+        producer.begin_transaction()
+        with suppress(*PRODUCER_FAILURES):
+            producer.send_offsets_to_transaction([TopicPartition(cluster.input_topic, partition, 0)], group, timeout_s)
+        producer.abort_transaction(timeout_s)
 
 
 def abort_later(cluster: Cluster, transactional_id: str, targets: Targets, stuck: Collection[str]) -> None:
@@ -40,3 +55,10 @@ def abort_later(cluster: Cluster, transactional_id: str, targets: Targets, stuck
         return (target := targets.get(name)) is not None and target.needs_every_follower
 
     threading.Thread(target=run, name="abort", daemon=True).start()
+
+
+def _take_id(cluster: Cluster, transactional_id: str, timeout_s: float) -> Producer:
+    tuning = {"transaction.timeout.ms": 10_000, "retry.backoff.ms": 10}
+    producer = clients.producer(cluster, tuning, {"transactional.id": transactional_id})
+    producer.init_transactions(timeout_s)
+    return producer

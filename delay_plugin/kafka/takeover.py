@@ -6,7 +6,7 @@ last owner has either finished or can never commit, and the changelog's end is t
 """
 
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Final
@@ -15,7 +15,7 @@ import structlog
 from confluent_kafka import KafkaError, KafkaException, TopicPartition
 
 from delay_plugin.kafka import clients
-from delay_plugin.kafka.fencing import abort
+from delay_plugin.kafka.fencing import abort, abort_offsets
 from delay_plugin.kafka.group import Receipt
 from delay_plugin.kafka.reading import ask_offsets, close_later, offset_range
 from delay_plugin.settings import Cluster
@@ -26,6 +26,8 @@ log = structlog.get_logger()
 SETTLE_S: Final = 1.0
 REQUEST_S: Final = 3.0
 RECONNECT_AFTER_S: Final = 8.0
+# Offsets that are still pending after so many tries belong to no open transaction.
+HANGING_AFTER_TRIES: Final = 5
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,6 +42,7 @@ class Takeover:
     def __init__(self, cluster: Cluster, admin: clients.Admin, own_id: Callable[[], str]) -> None:
         self._cluster, self._admin, self._own_id = cluster, admin, own_id
         self._unsettled_since: float | None = None
+        self._tries: Counter[str] = Counter()
         self._connect()
 
     def settle(self, numbers: list[int]) -> dict[int, Handover]:
@@ -57,10 +60,12 @@ class Takeover:
                 offsets = self._consumer.committed(partitions, SETTLE_S)
             except KafkaException as failure:
                 if failure.args[0].code() in (KafkaError._TIMED_OUT, KafkaError.UNSTABLE_OFFSET_COMMIT):
-                    self._fence(owner)
+                    self._fence(owner, partitions[0].partition)
                 continue
             if any(offset.error for offset in offsets):
-                self._fence(owner)
+                self._fence(owner, partitions[0].partition)
+            else:
+                del self._tries[owner]
             receipts |= {o.partition: Receipt.from_text(o.metadata) for o in offsets if o.error is None}
         if not receipts:
             return {}
@@ -98,8 +103,14 @@ class Takeover:
             owners[receipt.transactional_id if receipt else ""].append(TopicPartition(topic, offset.partition))
         return owners
 
-    def _fence(self, owner: str) -> None:
+    def _fence(self, owner: str, partition: int) -> None:
         """Abort a dead worker's transaction now, which would otherwise hold its targets' readers until it times out."""
-        if owner.startswith(f"{self._cluster.name}-") and owner != self._own_id():
+        if not owner.startswith(f"{self._cluster.name}-"):
+            return
+        self._tries[owner] += 1
+        if self._tries[owner] % HANGING_AFTER_TRIES == 0:
+            log.warning("the group's offsets are still pending; aborting them", transactional_id=owner)
+            abort_offsets(self._cluster, owner, partition, self._peeker.consumer_group_metadata(), REQUEST_S)
+        elif owner != self._own_id():
             log.info("aborting the last owner's open transaction", transactional_id=owner)
             abort(self._cluster, owner, SETTLE_S)

@@ -1,5 +1,6 @@
 """Requests, or their answers, are lost between a worker and its broker."""
 
+import os
 import time
 from contextlib import closing
 
@@ -10,7 +11,10 @@ from patched_worker import HOUR_MS, launch_patched, move_clock, wait_until_logge
 from waiting_timers import LATER_MS, all_delivered, send_for_later
 
 from delay_plugin.dev.kafka import LocalKafka
+from delay_plugin.dev.process import wait_for
 from delay_plugin.testing.broker import Broker
+
+MARKER_BYTES = 78
 
 
 @pytest.fixture(scope="module")
@@ -83,3 +87,23 @@ def test_a_broker_that_is_gone_for_longer_than_a_session_ends_nothing(deployment
     node.start()
     assert all_delivered(deployment) == sent
     assert worker.alive
+
+
+@pytest.mark.parametrize("disk", ["a", "another"])
+def test_offsets_whose_commit_marker_the_broker_lost_hold_nothing_up(deployment, worker, proxied, disk):
+    sent, node = send_for_later(deployment), proxied[2]
+    logs = [*node.folder.glob("data/__consumer_offsets-*/*.log")]
+    (log,) = (log for log in logs if deployment.input.encode() in log.read_bytes())
+    # The worker is idle, so the log ends with its commit marker: a batch with the control and transaction bits.
+    wait_for("the marker", lambda: log.read_bytes()[-MARKER_BYTES + 22] == 0x30)
+    # The broker must have noted that the transaction is complete, or it writes the marker again.
+    time.sleep(1)
+    worker.kill()
+    node.kill()
+    os.truncate(log, log.stat().st_size - MARKER_BYTES)
+    node.start()
+
+    worker = launch_patched(deployment, disk=disk, clock_ms=[LATER_MS])
+
+    wait_until_logged(worker, "offsets are still pending")
+    assert all_delivered(deployment) == sent
