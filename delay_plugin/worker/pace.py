@@ -11,8 +11,10 @@ SLOW_S: Final = 2.5
 LEAST_WEIGHT: Final = 512 << 10
 # A transaction is decided and opened this long ahead, so that only sending is left when its timers are due.
 LEAD_MS: Final = 5
-# This many in a row may hurry. More would be a steady flow, where each one spared is less work for the broker.
+# This many in a row may hurry. More are a steady flow, and each then gathers the timers of a longer time: back to back
+# they would keep the broker so busy that the latest timers were later still.
 MOST_HURRIED: Final = 4
+SPACED_MS: Final = 12
 
 
 class Pace:
@@ -29,9 +31,9 @@ class Pace:
     def send_ms(self, wake_ms: int, now_ms: int) -> int:
         """When the transaction that begins now is to send its deliveries."""
         self._hurried = self._hurried + 1 if wake_ms < now_ms + LEAD_MS - 1 else 0
-        # After a slow transaction, timers have waited long enough already.
-        is_spaced = self._hurried > MOST_HURRIED and self.last_s * 1000 < 3 * LEAD_MS
-        return now_ms + LEAD_MS if is_spaced else max(wake_ms, now_ms + 1)
+        # A long transaction is part of a backlog, whose timers have waited enough already.
+        is_spaced = self._hurried > MOST_HURRIED and self.last_s * 1000 < 5 * SPACED_MS
+        return now_ms + SPACED_MS if is_spaced else max(wake_ms, now_ms + 1)
 
     def note(self, took_s: float, cpu_s: float) -> None:
         """After each transaction, committed or not."""
