@@ -15,7 +15,7 @@ import psutil
 
 from benchmarks.harness.lab import PARTITIONS, BenchmarkError, Lab
 from benchmarks.harness.table import Row, markdown
-from benchmarks.scenarios import bad_target, ceiling, flat, handover, space, spikes, wide
+from benchmarks.scenarios import bad_target, ceiling, flat, handover, space, spikes, styles, wide
 from benchmarks.why_a_wheel import tables
 from delay_plugin.dev.jars import kafka_version
 from delay_plugin.errors import SetupError
@@ -23,6 +23,7 @@ from delay_plugin.errors import SetupError
 # Each with its usual count and seconds.
 BENCHMARKS: Final[dict[str, tuple[Callable[[Lab], Iterator[Row]], int, float]]] = {
     "ceiling": (ceiling.run, 1_000_000, 0),
+    "styles": (styles.run, 200_000, 0),
     "wide": (wide.run, 200_000, 0),
     "flat": (flat.run, 10_000_000, 10),
     "spikes": (spikes.run, 1_000_000, 20),

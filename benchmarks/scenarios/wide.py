@@ -5,61 +5,17 @@ import subprocess
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from datetime import datetime, timedelta, timezone
-from functools import cache
-from itertools import count as counter
 from typing import Final
-from zoneinfo import ZoneInfo
 
 from benchmarks.harness.lab import PARTITIONS, Lab
 from benchmarks.harness.rig import Rig
+from benchmarks.harness.styles import COARSE, STYLES
 from benchmarks.harness.table import Row
 from benchmarks.harness.timers import MINUTE_MS, NAMED, Shape, cron
 from benchmarks.harness.wave import Cost, rehearse, wave
 from delay_plugin import clock
 from delay_plugin.dev.process import DELAY_PLUGIN
-from delay_plugin.protocol import names
-from delay_plugin.protocol.names import Header
 from delay_plugin.settings import DAY_MS, HOUR_MS
-
-_OFFSET: Final = timezone(timedelta(hours=2))
-_ZONE: Final = ZoneInfo("Asia/Tokyo")
-# The first few of RocketMQ's levels, and its last.
-_LEVELS_MS: Final = {1: 1000, 2: 5000, 3: 10_000, 4: 30_000, 5: 60_000, 18: 2 * HOUR_MS}
-_OWN_HEADERS: Final = (("content-type", b"application/json"), ("tenant", b"acme"))
-_micros = counter()
-
-
-def _iso(due_ms: int) -> tuple[Header, int]:
-    """With microseconds, as Python prints them, so that next to none are the same."""
-    instant = datetime.fromtimestamp((due_ms * 1000 + next(_micros) % 1000) / 1e6, _OFFSET)
-    return (names.UNTIL, instant.isoformat().encode()), due_ms
-
-
-def _local(due_ms: int) -> tuple[Header, int]:
-    seconds = -(-due_ms // 1000)
-    return (names.UNTIL, datetime.fromtimestamp(seconds, _ZONE).isoformat()[:19].encode()), seconds * 1000
-
-
-def _ms(due_ms: int) -> tuple[Header, int]:
-    return (names.MS, b"%d" % (due_ms - clock.now_ms())), due_ms
-
-
-def _for(due_ms: int) -> tuple[Header, int]:
-    seconds, ms = divmod(max(0, due_ms - clock.now_ms()), 1000)
-    return (names.FOR, b"%ds%dms" % (seconds, ms)), due_ms
-
-
-def _level(due_ms: int) -> tuple[Header, int]:
-    level, delay_ms = _level_for(due_ms // 1000)
-    return (names.LEVEL, level), clock.now_ms() + delay_ms
-
-
-@cache
-def _level_for(due_s: int) -> tuple[bytes, int]:
-    """Chosen once, so that a load keeps to one level."""
-    wanted_ms = due_s * 1000 + 1000 - clock.now_ms()
-    return next((b"%d" % level, delay_ms) for level, delay_ms in _LEVELS_MS.items() if delay_ms >= wanted_ms)
 
 
 @dataclass(frozen=True)
@@ -73,27 +29,19 @@ class Case:
     divisor: int = 1
 
 
-_CRON: Final = Case("delay-cron", Shape(cron, headers=NAMED))
 _CASES: Final = (
-    Case("delay-until, epoch ms"),
-    Case("delay-until, ISO", Shape(_iso)),
-    Case("delay-until, local time and delay-zone", Shape(_local, headers=((names.ZONE, _ZONE.key.encode()),))),
-    Case("delay-ms", Shape(_ms)),
-    Case("delay-for", Shape(_for)),
-    Case("delay-level", Shape(_level)),
-    Case("three user headers", Shape(headers=_OWN_HEADERS, is_traced=True)),
+    *(Case(label, shape) for label, shape in STYLES.items() if shape.style is not cron),
     Case("10-byte values", Shape(value_bytes=10)),
     Case("100 KB values", Shape(value_bytes=100_000), divisor=100),
     Case("1 partition", partitions=1),
     Case("48 partitions", partitions=48),
     Case("due over a year", Shape(spread_ms=365 * DAY_MS)),
-    Case("delay-id", Shape(headers=NAMED)),
     Case("1,320 cron lines, mixed", Shape(cron, 22 * HOUR_MS, headers=NAMED)),
-    Case("first-time replace", Shape(headers=(*NAMED, (names.ACTION, b"replace")))),
     Case("--processes 2", options=("--processes", "2")),
     # Last, since the broker is busy for a while deleting its topics.
     Case("1,000 targets", targets=1000),
 )
+_CRON: Final = Case("delay-cron", STYLES["delay-cron"])
 
 
 def run(lab: Lab) -> Iterator[Row]:
@@ -124,7 +72,7 @@ def _measure(lab: Lab, case: Case) -> Row:
             delivery = None
         else:
             # Due at a million a second, where the style can say so.
-            spread_ms = 0 if case.shape.style in (cron, _level, _local) else count // 1000
+            spread_ms = 0 if case.shape.style in COARSE else count // 1000
             done = wave(rig, replace(case.shape, spread_ms=spread_ms), count)
             intake, delivery = done.intake, done.delivery
     return {

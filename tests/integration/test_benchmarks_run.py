@@ -18,8 +18,16 @@ def first_cells(*arguments):
 
 
 def test_benchmarks_on_a_broker_print_their_tables():
-    cells = first_cells("ceiling", "wide", "flat", "spikes", "space", "--only", "scatter|ISO|waiting|limit")
-    assert cells >= {"scatter", "delay-until, ISO", "empty", "behind a limit of 1,000/s", "all cancelled"}
+    cells = first_cells("ceiling", "styles", "wide", "flat", "spikes", "space", "--only", "scatter|ISO|waiting|limit")
+    assert cells >= {
+        "scatter",
+        "Style",
+        "Case",
+        "delay-until, ISO",
+        "empty",
+        "behind a limit of 1,000/s",
+        "all cancelled",
+    }
 
 
 def test_the_wheel_is_compared_and_drawn(tmp_path):

@@ -1,0 +1,64 @@
+"""What each header style costs on the way in, beside the fastest.
+
+A machine's speed drifts by more than the styles differ, so each has a worker of its own and they take short turns.
+"""
+
+import itertools
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import replace
+from statistics import median
+from typing import Final
+
+from benchmarks.harness.lab import PATIENCE_S, Lab
+from benchmarks.harness.rig import Rig
+from benchmarks.harness.styles import STYLES
+from benchmarks.harness.table import Row
+from benchmarks.harness.timers import Shape
+from benchmarks.harness.wave import Cost
+from delay_plugin import clock
+from delay_plugin.dev.process import wait_for
+from delay_plugin.settings import HOUR_MS
+
+_TURNS: Final = 11
+_QUIET_S: Final = 0.3
+
+
+def run(lab: Lab) -> Iterator[Row]:
+    with ExitStack() as stack:
+        rigs = {label: stack.enter_context(Rig(lab)) for label in STYLES if lab.wants(label)}
+        # The first turn is a warm-up.
+        _, *turns = [
+            {label: _take_in(rig, STYLES[label], range(start, start + lab.count)) for label, rig in rigs.items()}
+            for start in range(0, (1 + _TURNS) * lab.count, lab.count)
+        ]
+    walls_us = {label: median(turn[label].wall_us for turn in turns) for label in rigs}
+    for label, wall_us in walls_us.items():
+        yield {
+            "Style": label,
+            "Wall µs": wall_us,
+            "CPU µs": median(turn[label].cpu_us for turn in turns),
+            "Wall time, times the fastest": wall_us / min(walls_us.values()),
+        }
+
+
+def _take_in(rig: Rig, shape: Shape, numbers: range) -> Cost:
+    """Due a millisecond apart and in the order sent, which is the one order that `delay-level` can have too."""
+    dues_ms = itertools.count(clock.now_ms() + HOUR_MS)
+    in_order = replace(shape, style=lambda _: shape.style(next(dues_ms)))
+    wall_s, cpu_s = rig.reveal(in_order.timers(rig.targets, numbers, 0))
+    return Cost(len(numbers), wall_s, cpu_s + _settle(rig))
+
+
+def _settle(rig: Rig) -> float:
+    """Let the worker finish what it put off, which would slow the next style. Returns the CPU seconds that took."""
+    readings = [rig.meter.cpu_s()]
+
+    def is_idle() -> bool:
+        time.sleep(_QUIET_S)
+        readings.append(rig.meter.cpu_s())
+        return readings[-1] - readings[-2] < _QUIET_S / 4
+
+    wait_for("the worker to rest", is_idle, PATIENCE_S, every_s=0)
+    return readings[-1] - readings[0]
