@@ -4,7 +4,6 @@ A machine's speed drifts by more than the styles differ, so each has a worker of
 """
 
 import itertools
-import time
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import replace
@@ -53,12 +52,6 @@ def _take_in(rig: Rig, shape: Shape, numbers: range) -> Cost:
 
 def _settle(rig: Rig) -> float:
     """Let the worker finish what it put off, which would slow the next style. Returns the CPU seconds that took."""
-    readings = [rig.meter.cpu_s()]
-
-    def is_idle() -> bool:
-        time.sleep(_QUIET_S)
-        readings.append(rig.meter.cpu_s())
-        return readings[-1] - readings[-2] < _QUIET_S / 4
-
-    wait_for("the worker to rest", is_idle, PATIENCE_S, every_s=0)
-    return readings[-1] - readings[0]
+    before_s = rig.meter.cpu_s()
+    wait_for("the worker to rest", lambda: rig.meter.cpu_percent(_QUIET_S) < 25, PATIENCE_S, every_s=0)
+    return rig.meter.cpu_s() - before_s
