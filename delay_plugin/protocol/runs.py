@@ -6,8 +6,9 @@ read column by column. That leaves Python at most one call for each record: the 
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from functools import reduce
 from itertools import repeat
-from operator import attrgetter, call, itemgetter, length_hint
+from operator import attrgetter, call, iadd, itemgetter, length_hint
 from typing import Any, Final, NamedTuple, TypeVar
 
 from delay_plugin.protocol import names
@@ -16,6 +17,7 @@ from delay_plugin.protocol.names import Header
 from delay_plugin.protocol.plan import Plan, read_target
 from delay_plugin.protocol.refusal import Refusal
 from delay_plugin.protocol.request import check_keys, parse, read_id
+from delay_plugin.protocol.times import read_column
 
 H = TypeVar("H", bound=Hashable)
 # Takes some rows of a column.
@@ -100,9 +102,11 @@ def _sorted_by(records: Records, marks: Sequence[Hashable]) -> Iterable[Records]
 
 def _columns(records: Records, start: int = 0, stop: int | None = None) -> Iterator[list[Header]]:
     """A column of equal headers holds one of them again and again, which is cheaper to compare, keep and pack."""
-    headers: Sequence[Any] = records.headers
-    for position in range(length_hint(headers[0]))[start:stop]:
-        column = list(map(itemgetter(position), headers))
+    width = length_hint(records.headers[0])
+    positions = range(width)[start:stop]
+    headers: list[Header] = reduce(iadd, records.headers, []) if positions else []
+    for position in positions:
+        column = headers[position::width]
         yield column[:1] * len(column) if is_constant(column) else column
 
 
@@ -161,7 +165,7 @@ def _run(records: Records, headers: list[list[Header]]) -> Run:
 
 def _dues_ms(form: Form, times: list[Header], sents_ms: Sequence[int]) -> list[int]:
     if not is_constant(times):
-        return list(map(form.read_due, map(_value, times), sents_ms, repeat(form.zone)))
+        return read_column(form.read_due, list(map(_value, times)), sents_ms, form.zone)
     # The records of a batch were appended in the same millisecond.
     by_sent_ms = {sent_ms: form.read_due(times[0][1], sent_ms, form.zone) for sent_ms in set(sents_ms)}
     return list(map(by_sent_ms.__getitem__, sents_ms))

@@ -1,17 +1,20 @@
 """One reader for each header that says when: from its raw value to a due time.
 
-These run for every record. Each tries the spelling that programs write, then hands over to the full parser.
+These run for every record. They try the spellings that programs write, a column at a time where that is possible, and
+hand over to the full parser.
 """
 
 import re
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache
-from math import lcm
-from operator import mul
+from itertools import repeat
+from operator import add, floordiv, mul
+from typing import Any
+
+import msgspec
 
 from delay_plugin.protocol import names
-from delay_plugin.protocol.cache import Cache
 from delay_plugin.protocol.durations import digit_worths_ms, parse_duration
 from delay_plugin.protocol.instants import FIRST_MS, parse_instant
 from delay_plugin.protocol.text import HUGE, decode, integer, number, quote, whole
@@ -26,8 +29,9 @@ _LEVELS_MS: dict[bytes | None, int] = {
 _LONGEST_USUAL = 40
 _TO_SHAPE = bytes.maketrans(b"123456789", b"000000000")
 _TO_DIGITS = bytes(byte if byte in b"0123456789" else ord(" ") for byte in range(256))
-# By shape: a weight for each amount, and what to divide the weighted sum by.
-_duration_shapes: Cache[bytes, tuple[list[int], int]] = Cache()
+# Durations are added up in units this much smaller than a millisecond, which is enough for any printed float.
+_SCALE = 10**15
+_decode_integers = msgspec.json.Decoder(list[int]).decode
 # The one mistake that a shape does not show: sixty or more minutes or seconds after a colon.
 _has_sixty = re.compile(rb":[6-9]").search
 
@@ -46,6 +50,25 @@ _FRACTIONS_MS = {b"": 0} | {b".%0*d" % (n, part): part * 10 ** (3 - n) for n in 
 _EPOCH_SECONDS: dict[bytes, int] = {(b"0000000000." + b"0" * count).rstrip(b"."): 10**count for count in range(10)}
 
 
+def read_column(read: Reader, values: list[bytes | None], sents_ms: Sequence[int], zone: str | None) -> list[int]:
+    """What `read` returns for each value."""
+    if read is _read_until and (dues_ms := _integers(values, 10**12, 10**13)):
+        return dues_ms
+    delays_ms = _integers(values, 0, HUGE) if read is _read_ms else _delays_ms(values) if read is _read_for else None
+    return list(map(add, sents_ms, delays_ms) if delays_ms else map(read, values, sents_ms, repeat(zone)))
+
+
+def _integers(values: Sequence[Any], lowest: int, limit: int) -> list[int] | None:
+    """The values, if each is a plain whole number in this range. One call reads them in half the time of `int`."""
+    if not all(values) or max(map(len, values)) >= _LONGEST_USUAL:
+        return None
+    try:
+        numbers = _decode_integers(b"[%b]" % b",".join(values))
+    except msgspec.DecodeError:
+        return None
+    return numbers if len(numbers) == len(values) and lowest <= min(numbers) and max(numbers) < limit else None
+
+
 def _read_ms(value: bytes | None, sent_ms: int, zone: str | None) -> int:
     if value and len(value) < 16 and value.isdigit():
         return sent_ms + int(value)
@@ -62,19 +85,32 @@ def _read_for(value: bytes | None, sent_ms: int, zone: str | None) -> int:
 
 @lru_cache(2048)
 def _delay_ms(value: bytes | None) -> int:
-    """A computed delay is new each time, but has the shape of the last: only the first of a shape is parsed in full."""
-    if not value or len(value) >= _LONGEST_USUAL or _has_sixty(value):
-        return max(0, parse_duration(decode(value)))
-    shape = value.translate(_TO_SHAPE)
-    if known := _duration_shapes.get(shape):
-        weights, divisor = known
-        amounts = map(int, value.translate(_TO_DIGITS, b".,").split())
-        return min(-(-sum(map(mul, amounts, weights)) // divisor), HUGE)
-    delay_ms = parse_duration(decode(value))
-    if worths_ms := digit_worths_ms(value.decode()):
-        divisor = lcm(*(worth.denominator for worth in worths_ms))
-        _duration_shapes.keep(shape, ([int(worth * divisor) for worth in worths_ms], divisor), 40 * len(shape))
-    return max(0, delay_ms)
+    return (_delays_ms([value]) or [max(0, parse_duration(decode(value)))])[0]
+
+
+def _delays_ms(values: Sequence[Any]) -> list[int] | None:
+    """A computed delay is new each time, but has the shape of an earlier one, and only shapes are parsed in full."""
+    if not all(values) or max(map(len, values)) >= _LONGEST_USUAL or _has_sixty(joined := b"\n".join(values)):
+        return None
+    weights = list(map(_weights, joined.translate(_TO_SHAPE).split(b"\n")))
+    if len(weights) != len(values) or not all(weights):
+        return None
+    amounts = map(int, joined.translate(_TO_DIGITS, b".,").split())
+    # A value's weights run out first, so each takes just its own amounts. Starting the sum high rounds it up.
+    sums = map(sum, map(map, repeat(mul), weights, repeat(amounts)), repeat(_SCALE - 1))
+    delays_ms = list(map(floordiv, sums, repeat(_SCALE)))
+    return delays_ms if max(delays_ms) <= HUGE else None
+
+
+@lru_cache(2048)
+def _weights(shape: bytes) -> list[int]:
+    """What one is worth in each amount of a duration, times `_SCALE`. Empty if the shape alone does not tell."""
+    try:
+        parse_duration(decode(shape))
+    except ValueError:
+        return []
+    worths = [worth_ms * _SCALE for worth_ms in digit_worths_ms(shape.decode())]
+    return list(map(int, worths)) if all(worth.denominator == 1 for worth in worths) else []
 
 
 def _read_level(value: bytes | None, sent_ms: int, zone: str | None) -> int:

@@ -3,6 +3,7 @@
 import random
 import re
 from datetime import UTC, datetime, timedelta, timezone
+from functools import partial
 
 import pytest
 from hypothesis import given, settings
@@ -10,7 +11,7 @@ from hypothesis import strategies as st
 
 from delay_plugin.protocol.durations import format_duration, parse_duration
 from delay_plugin.protocol.instants import FIRST_MS, LAST_MS, format_instant, parse_instant
-from delay_plugin.protocol.times import READERS
+from delay_plugin.protocol.times import READERS, read_column
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=300)
 NINE_MS = 1_896_080_400_000  # 2030-01-31T09:00:00Z
@@ -156,3 +157,35 @@ def test_a_duration_of_a_known_shape_is_read_as_the_first_was(shape):
     for _ in range(200):
         text = re.sub("#", lambda _: rng.choice("0123456789"), shape)
         assert outcome(lambda t: READERS["delay-for"](t.encode(), 0, None), text) == outcome(parse_duration, text)
+
+
+@pytest.mark.parametrize(
+    ("name", "usual", "odd"),
+    [
+        ("delay-ms", ["#", "1####"], ["0#", "-#", " # ", "#,#", "#]", "[#", "#.#", "#e#", "null", "9" * 18, ""]),
+        ("delay-until", ["19###########"], ["19########", "19##############", "1#,1#", "0############", " ", "true"]),
+        (
+            "delay-for",
+            ["##s#ms", "PT#M#.###S", "#.#############s", "# days, #:0#:0#", ".#h"],
+            ["#", "#M", "#s\n#s", "#s\n", "-#s", "#:##:##", "0." + "#" * 25 + "s", "#" * 20 + "w", "\xff", ""],
+        ),
+    ],
+)
+def test_a_column_of_times_is_read_as_each_is_in_full(name, usual, odd):
+    def outcome(read):
+        try:
+            return read()
+        except ValueError:
+            return None
+
+    def in_full(text):
+        if name == "delay-for":
+            return 7 + max(0, parse_duration(text))
+        return READERS[name](f"'{text}'".encode(), 7, None)
+
+    rng = random.Random(name)
+    for _ in range(1000):
+        shapes = rng.choices(usual, k=rng.randint(1, 5)) + rng.choices(odd, k=rng.randint(0, 2))
+        texts = [re.sub("#", lambda _: rng.choice("0123456789"), shape) for shape in rng.sample(shapes, len(shapes))]
+        column = partial(read_column, READERS[name], [text.encode() for text in texts], [7] * len(texts), None)
+        assert outcome(column) == outcome(partial(list, map(in_full, texts)))
