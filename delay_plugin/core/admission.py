@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from itertools import chain, compress, repeat
 from operator import itemgetter
 from typing import Final
 
@@ -20,13 +21,16 @@ from delay_plugin.protocol.instants import format_instant
 from delay_plugin.protocol.refusal import Code, Refusal
 from delay_plugin.protocol.request import Action, parse
 from delay_plugin.settings import Settings
-from delay_plugin.wheel.rows import IDENTITY
-from delay_plugin.wheel.timer import KEY, NEVER, SENT_MS, VALUE, Timer, pack, sent_headers
+from delay_plugin.wheel.rows import IDENTITY, Changes
+from delay_plugin.wheel.timer import KEY, NEVER, SENT_MS, SEQUENCE, VALUE, Timer, pack, sent_headers
 
 _TO_REUSE: Final = "To use the id again, send it with delay-action: replace."
 _STILL_WAITING: Final = Refusal(Code.DUPLICATE, f"A timer with this target, key and id is waiting. {_TO_REUSE}")
 
-_action, _identity, _timer = map(itemgetter, (1, 2, 3))
+# A record with an id: its sequence, what to do, to which identity, and the record as a timer.
+Step = tuple[int, Action, bytes, Timer]
+
+_sequence = itemgetter(SEQUENCE)
 
 
 class Admission:
@@ -105,9 +109,11 @@ class Admission:
                 self._batch.refuse(name if is_known or not for_all else "", timer, refusal)
             return refusal is None
 
-        return Group(
-            list(filter(accepts, group.plain)), [entry for entry in group.named if accepts(entry[3], *entry[1:3])]
-        )
+        accepted = Group(list(filter(accepts, group.plain)))
+        for action, identities, timers in group.named:
+            if any(kept := list(map(accepts, timers, repeat(action), identities))):
+                accepted.named.append(Named(action, list(compress(identities, kept)), list(compress(timers, kept))))
+        return accepted
 
     def _is_waiting(self, identity: bytes) -> bool:
         row = self._book.ids.look_up([identity])[identity]
@@ -125,17 +131,26 @@ class Admission:
         )
 
     def _resolve(self, target: str, named: list[Named]) -> list[Timer]:
-        """Go through one target's records with an id, in the order sent. Returns the new timers that are left."""
-        ids, batch, unmatched = self._book.ids, self._batch, self._unmatched
-        rows, endings = ids.look_up(map(_identity, named)), ids.endings
-        if len(rows) == len(named) and not any(rows.values()) and set(map(_action, named)) == {Action.SCHEDULE}:
-            # All are new and none bears on another.
-            batch.outcomes[target, "scheduled"] += len(named)
-            return list(map(_timer, named))
+        """Apply one target's records with an id. Returns the new timers that are left."""
+        identities = list(chain.from_iterable(each.identities for each in named))
+        rows = self._book.ids.look_up(identities)
+        new: list[Timer] = []
+        steps: list[Step] = []
+        for action, named_identities, timers in named:
+            # A schedule of a new identity that no other record names needs no closer look.
+            if action is Action.SCHEDULE and len(rows) == len(identities) and not any(map(rows.get, named_identities)):
+                new += timers
+            else:
+                steps += zip(map(_sequence, timers), repeat(action), named_identities, timers)
+        self._batch.outcomes[target, "scheduled"] += len(new)
+        return new + self._step_through(target, sorted(steps, key=itemgetter(0)), rows) if steps else new
+
+    def _step_through(self, target: str, steps: list[Step], rows: Changes) -> list[Timer]:
+        ids, batch, unmatched, endings = self._book.ids, self._batch, self._unmatched, self._book.ids.endings
         fresh: dict[bytes, Timer] = {}
         doom, scheduled, cancelled, replaced = self._victims.add, 0, 0, 0
         schedule, cancel, cancelled_ms, cancelled_row = Action.SCHEDULE, Action.CANCEL, -1, b""
-        for _, action, identity, timer in named:
+        for _, action, identity, timer in steps:
             row, sent_ms = rows[identity], timer[SENT_MS]
             if action is schedule:
                 if identity in fresh or (row and ids.locate(row)):

@@ -20,6 +20,7 @@ from typing import Any, Final
 
 import msgspec
 
+from delay_plugin.protocol.runs import is_constant
 from delay_plugin.wheel.page import SPOT_BYTES, Spot
 from delay_plugin.wheel.queue import Queue
 from delay_plugin.wheel.rows import ENDINGS, IDENTITY, Changes, after
@@ -49,12 +50,17 @@ class Ending(IntEnum):
         return ENDED.pack(self, at_ms)
 
 
-def identities_of(target: bytes, keys: Sequence[Any], ids: Iterable[Any]) -> list[bytes]:
+def identities_of(target: bytes, keys: Sequence[Any], ids: Sequence[Any]) -> list[bytes]:
     """The keys of identities' rows. Record keys and ids are bytes."""
     lengths = list(map(len, keys))
     heads = {length: b"i%b %d " % (target, length) for length in set(lengths)}
-    identities = list(map(b"".join, zip(map(heads.__getitem__, lengths), keys, ids, strict=True)))
-    if max(map(len, identities), default=0) <= LONGEST_IDENTITY:
+    if len(heads) == 1 and is_constant(ids):
+        identities = list(map(bytes.join, keys, repeat((*heads.values(), ids[0]))))
+        longest = len(identities[0])
+    else:
+        identities = list(map(b"".join, zip(map(heads.__getitem__, lengths), keys, ids, strict=True)))
+        longest = max(map(len, identities), default=0)
+    if longest <= LONGEST_IDENTITY:
         return identities
     return [i if len(i) <= LONGEST_IDENTITY else b"i " + blake2b(i, digest_size=20).digest() for i in identities]
 

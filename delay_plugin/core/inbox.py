@@ -5,11 +5,11 @@ transactions. It stays here until a transaction has committed it, so an abort ne
 """
 
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, repeat
-from operator import add, attrgetter, itemgetter
-from typing import Final
+from operator import add, attrgetter, itemgetter, length_hint
+from typing import Final, NamedTuple
 from zlib import crc32
 
 from delay_plugin.core.checkpoint import OFFSET_BITS, Checkpoint
@@ -22,7 +22,7 @@ from delay_plugin.protocol.refusal import Code, Refusal
 from delay_plugin.protocol.request import Action, Plan, check_horizon
 from delay_plugin.protocol.runs import Records, Run, is_constant, parse_all, picker, pickers
 from delay_plugin.wheel.page import TIMER_WEIGHT
-from delay_plugin.wheel.timer import DUE_MS, KEY, NEVER, SEQUENCE, Extra, Timer, pack, packed_each
+from delay_plugin.wheel.timer import DUE_MS, FRAMING_BYTES, KEY, NEVER, SEQUENCE, Extra, Timer, pack, packed_each
 
 # Stands for the headers of a record that has a header name which is not UTF-8: the client can read none of them.
 UNREADABLE: Final[list[Header]] = []
@@ -32,11 +32,16 @@ _UNREADABLE_REFUSAL: Final = Refusal(
 _GOLDEN: Final = 0x9E3779B97F4A7C15
 MOST_END_CHECKS: Final = 8
 
-# A record with an id: its sequence, what to do, to which identity, and the record as a timer.
-Named = tuple[int, Action, bytes, Timer]
-
-_due, _sequence, _key = itemgetter(DUE_MS), itemgetter(SEQUENCE), itemgetter(KEY)
+_due, _key = itemgetter(DUE_MS), itemgetter(KEY)
 _partition, _expire_after, _repeat = attrgetter("partition"), attrgetter("expire_after_ms"), attrgetter("repeat")
+
+
+class Named(NamedTuple):
+    """Records with an id and the same action: the identity that each names, and each as a timer."""
+
+    action: Action
+    identities: Sequence[bytes]
+    timers: Sequence[Timer]
 
 
 @dataclass(slots=True)
@@ -44,7 +49,6 @@ class Group:
     """A chunk's records for one target."""
 
     plain: list[Timer] = field(default_factory=list)
-    # In the order sent.
     named: list[Named] = field(default_factory=list)
     highest_partition: int = -1
     # No record packs to more than this.
@@ -63,7 +67,7 @@ class Group:
             self.plain += timers
         else:
             identities = identities_of(target.encode(), list(map(_key, timers)), ids)
-            self.named += zip(map(_sequence, timers), repeat(plan.action), identities, timers)
+            self.named.append(Named(plan.action, identities, timers))
 
     def may_misfit(self, target: Target) -> bool:
         """Whether the target's settings could refuse one of these."""
@@ -71,7 +75,7 @@ class Group:
             return False
         return any(
             (target.compacted and timer[KEY] is None) or not surely_fits(len(pack(timer)), target.max_bytes or NEVER)
-            for timer in chain(self.plain, (timer for *_, timer in self.named))
+            for timer in chain(self.plain, *(named.timers for named in self.named))
         )
 
 
@@ -120,7 +124,6 @@ class Inbox:
         chunk.refused.sort(key=lambda refused: refused[0][SEQUENCE])
         for target, group in chunk.groups.items():
             self._look_at(target)
-            group.named.sort()
             chunk.earliest_ms = min(chunk.earliest_ms, group.earliest_ms)
         self._append(chunk)
 
@@ -190,9 +193,13 @@ class Inbox:
             starts_ms = dues_ms if plan.repeat or plan.expire_after_ms is not None else map(max, dues_ms, sents_ms)
             dues_ms = list(map(add, starts_ms, shifts_ms))
         sequences = map(self._sequence, offsets) if self.epoch else offsets
-        own_headers = repeat(None) if run.own_headers is None else packed_each(run.own_headers)
-        columns = (dues_ms, sequences, sents_ms, keys, values, own_headers, _extras(plans, ids, shifts_ms))
-        timers: Sequence[Timer] = list(zip(*columns, packed_each(run.delay_headers), strict=False))
+        own_headers, delay_headers = packed_each(run.own_headers or ()), packed_each(run.delay_headers)
+        extras = _extras(plans, ids, shifts_ms)
+        columns = (dues_ms, sequences, sents_ms, keys, values, own_headers or repeat(None), extras or repeat(None))
+        timers: Sequence[Timer] = list(zip(*columns, delay_headers, strict=False))
+        # An extra packs to less than the headers that it was read from.
+        fields = chain(keys, values, own_headers, delay_headers, delay_headers if extras else ())
+        size_bytes = sum(map(length_hint, fields)) + len(timers) * FRAMING_BYTES
         targets = run.targets
         if max(dues_ms) - min(sents_ms) > self._max_delay_ms:
             near = [index for index, due_ms in enumerate(dues_ms) if self._is_near(records, index, due_ms, chunk)]
@@ -200,7 +207,6 @@ class Inbox:
                 return
             pick = picker(near)
             plans, timers, targets, ids = pick(plans), pick(timers), pick(targets), ids and pick(ids)
-        size_bytes = len(pack(timers))
         chunk.weight += size_bytes + len(timers) * TIMER_WEIGHT
         for target, pick in pickers(targets).items():
             group = chunk.groups.get(target) or chunk.groups.setdefault(target, Group())
@@ -228,11 +234,11 @@ class Inbox:
 
 def _extras(
     plans: Sequence[Plan], ids: Sequence[bytes | None] | None, shifts_ms: Iterable[int]
-) -> Iterable[Extra | None]:
+) -> Iterator[Extra | None] | None:
     plan = plans[0]
     has_options = plan.partition is not None or plan.expire_after_ms is not None or plan.repeat is not None
     if plan.action is Action.CANCEL or not (ids or has_options):
-        return repeat(None)
+        return None
     partitions = repeat(-1) if plan.partition is None else map(_partition, plans)
     options = (partitions, map(_expire_after, plans), map(_repeat, plans)) if has_options else ()
     is_shifted = bool(ids and has_options and plan.jitter_ms)

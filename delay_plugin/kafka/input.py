@@ -3,7 +3,6 @@
 import time
 from concurrent.futures import Future
 from itertools import groupby
-from operator import itemgetter
 from typing import Final, cast
 
 import structlog
@@ -21,7 +20,7 @@ from delay_plugin.protocol.runs import Records
 log = structlog.get_logger()
 
 # Few enough to stay in the processor's cache, and for small records to pass the size check in one piece.
-READ_RECORDS: Final = 1500
+READ_RECORDS: Final = 500
 CHUNK_BYTES: Final = 512 << 10
 READ_AHEAD_FILL: Final = 2
 # An answer lets timers with an id go for the next second, so this pace keeps them from ever waiting for one.
@@ -131,12 +130,13 @@ class Input:
 
     def _add(self, number: int, messages: list[Message]) -> None:
         now_ms = clock.now_ms()
-        stamps = list(map(Message.timestamp, messages))
-        # A producer's own stamp may be days old, so a delay then counts from now.
-        appended = set(map(itemgetter(0), stamps)) == {TIMESTAMP_LOG_APPEND_TIME}
+        sents_ms: list[int] = []
+        for (kind, stamp_ms), alike in groupby(map(Message.timestamp, messages)):
+            # A producer's own stamp may be days old, so a delay then counts from now.
+            sents_ms += [stamp_ms if kind == TIMESTAMP_LOG_APPEND_TIME else now_ms] * len(list(alike))
         records = Records(
             cast("list[int]", list(map(Message.offset, messages))),
-            list(map(itemgetter(1), stamps)) if appended else [now_ms] * len(messages),
+            sents_ms,
             list(map(Message.key, messages)),
             list(map(Message.value, messages)),
             read_headers(messages),

@@ -1,11 +1,10 @@
 """Reading chosen partitions of one topic from chosen offsets, outside any group."""
 
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Future
 from contextlib import suppress
-from operator import methodcaller
-from typing import Any, Final
+from typing import Any, Final, cast
 
 from confluent_kafka import Consumer, IsolationLevel, KafkaError, KafkaException, Message, TopicPartition
 from confluent_kafka.admin import ListOffsetsResultInfo, OffsetSpec
@@ -72,9 +71,10 @@ def read_headers(messages: Iterable[Message]) -> list[list[Header] | None]:
     """Each record's headers, or UNREADABLE. Call it once for a record, and never `headers()` directly.
 
     A header name that is not UTF-8 leaves the binding with a broken list, and a direct call may crash the process.
+    A call from `map` always checks for the error that comes with that list.
     """
     headers: list[list[Header] | None] = []
-    unread = map(methodcaller("headers"), messages)
+    unread = map(cast("Callable[[Message], list[Header] | None]", Message.headers), messages)
     while True:
         try:
             headers.extend(unread)

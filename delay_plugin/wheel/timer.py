@@ -44,6 +44,8 @@ EXTRA: Final = 6
 DELAY_HEADERS: Final = 7
 
 NEVER: Final = 2**62
+# The most that a packed timer takes beside its key, value, headers and extra.
+FRAMING_BYTES: Final = 40
 
 pack: Final = msgspec.msgpack.Encoder().encode
 _cut: Final = msgspec.msgpack.Decoder(list[msgspec.Raw]).decode

@@ -15,6 +15,7 @@ from delay_plugin.protocol.refusal import Code, Refusal
 from delay_plugin.protocol.runs import Records
 from delay_plugin.store.memory import MemoryRows
 from delay_plugin.wheel.rows import CHECKPOINT, IDENTITY, PAGE, after
+from delay_plugin.wheel.timer import pack
 
 
 def copy_of_disk(rig):
@@ -285,3 +286,26 @@ def test_jitter_does_not_revive_a_timer_that_has_expired():
     rig.send("stale", until=START_MS - DAY, expire_after="1m", jitter="1ms")
 
     assert rig.settle() == [] and rig.codes() == ["expired"]
+
+
+@pytest.mark.parametrize(
+    "delay",
+    [
+        {"ms": 9},
+        {"ms": 9, "partition": 0},
+        {"id": "i" * 1000, "ms": 9, "action": "cancel"},
+        {"id": "i" * 1000, "cron": "@daily"},
+        {"id": 1, "ms": 9, "every": "9w", "count": "9e15", "jitter": "9w", "expire_after": "9w"},
+        {"id": 1, "cron": "@hourly", "zone": "utc", "end": "2099-01-01T00:00Z", "partition": "2e9"},
+    ],
+)
+def test_no_timer_packs_to_more_than_its_group_allows_for(delay):
+    rig = Rig()
+    rig.send("x" * 70_000, target="t", **delay)
+    inbox = rig.scheduler.partitions[0].inbox
+    inbox.add(Records(*zip((2**40, *rig.input[0][0][1:]), strict=True)), rig.now_ms)
+
+    group = inbox.chunks[0].groups["t"]
+    (timer,) = group.plain or group.named[0].timers
+
+    assert len(pack(timer)) <= group.most_bytes
