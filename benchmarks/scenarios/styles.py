@@ -9,12 +9,12 @@ from contextlib import ExitStack
 from dataclasses import replace
 from statistics import median
 from typing import Final
+from zlib import crc32
 
 from benchmarks.harness.lab import PATIENCE_S, Lab
 from benchmarks.harness.rig import Rig
 from benchmarks.harness.styles import STYLES
 from benchmarks.harness.table import Row
-from benchmarks.harness.timers import Shape
 from benchmarks.harness.wave import Cost
 from delay_plugin import clock
 from delay_plugin.dev.process import wait_for
@@ -22,14 +22,17 @@ from delay_plugin.settings import HOUR_MS
 
 _TURNS: Final = 11
 _QUIET_S: Final = 0.3
+# A key starts with the timer's number, so keys count upwards. That makes a new id cheaper to look up than it is here.
+_RANDOM_KEYS: Final = {f"{label}, random keys": STYLES[label] for label in ("delay-id", "delay-cron")}
+_SHAPES: Final = STYLES | _RANDOM_KEYS
 
 
 def run(lab: Lab) -> Iterator[Row]:
     with ExitStack() as stack:
-        rigs = {label: stack.enter_context(Rig(lab)) for label in STYLES if lab.wants(label)}
+        rigs = {label: stack.enter_context(Rig(lab)) for label in _SHAPES if lab.wants(label)}
         # The first turn is a warm-up.
         _, *turns = [
-            {label: _take_in(rig, STYLES[label], range(start, start + lab.count)) for label, rig in rigs.items()}
+            {label: _take_in(rig, label, range(start, start + lab.count)) for label, rig in rigs.items()}
             for start in range(0, (1 + _TURNS) * lab.count, lab.count)
         ]
     walls_us = {label: median(turn[label].wall_us for turn in turns) for label in rigs}
@@ -42,11 +45,13 @@ def run(lab: Lab) -> Iterator[Row]:
         }
 
 
-def _take_in(rig: Rig, shape: Shape, numbers: range) -> Cost:
+def _take_in(rig: Rig, label: str, numbers: range) -> Cost:
     """Due a millisecond apart and in the order sent, which is the one order that `delay-level` can have too."""
-    dues_ms = itertools.count(clock.now_ms() + HOUR_MS)
-    in_order = replace(shape, style=lambda _: shape.style(next(dues_ms)))
-    wall_s, cpu_s = rig.reveal(in_order.timers(rig.targets, numbers, 0))
+    shape, dues_ms = _SHAPES[label], itertools.count(clock.now_ms() + HOUR_MS)
+    timers = replace(shape, style=lambda _: shape.style(next(dues_ms))).timers(rig.targets, numbers, 0)
+    if label in _RANDOM_KEYS:
+        timers = ((crc32(key[:4]).to_bytes(4) + key[4:], value, headers) for key, value, headers in timers)
+    wall_s, cpu_s = rig.reveal(timers)
     return Cost(len(numbers), wall_s, cpu_s + _settle(rig))
 
 

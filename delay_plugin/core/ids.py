@@ -31,6 +31,8 @@ from delay_plugin.wheel.timer import EXTRA, KEY, NEVER, SENT_MS, VALUE, Timer, p
 # on disk, which makes the index much faster.
 LONGEST_IDENTITY: Final = 120
 SWEEP_ROWS: Final = 2000
+# A seek costs as much as looking up some tens of rows.
+FEWEST_TO_SIFT: Final = 500
 
 # A waiting row is this, then the page's spot: position in the page, bytes of value, append time.
 WAITING: Final = struct.Struct(">HIQ")
@@ -90,8 +92,13 @@ class Ids:
 
     def look_up(self, identities: Iterable[bytes]) -> Changes:
         """The rows as they stand. Timers that were filed in this batch are not among them."""
-        keys = list(identities)
-        rows = dict(zip(keys, self._shelf.rows.get_many(keys), strict=True))
+        rows: Changes = dict.fromkeys(identities)
+        keys = list(rows)
+        if len(keys) >= FEWEST_TO_SIFT:
+            # Where keys count upwards, as order numbers and UUIDv7 do, the new ones lie beyond all that are stored.
+            last = self._shelf.rows.floor(max(keys))
+            keys = [key for key in keys if key <= last]
+        rows.update(zip(keys, self._shelf.rows.get_many(keys), strict=True))
         rows.update((identity, self.endings[identity]) for identity in self.endings.keys() & rows.keys())
         return rows
 

@@ -1,6 +1,6 @@
 """Rows in memory, for running the core in a test with no disk."""
 
-from bisect import bisect_left, insort
+from bisect import bisect_left, bisect_right, insort
 from collections.abc import Mapping
 
 
@@ -18,6 +18,9 @@ class MemoryRows:
     def keys(self, start: bytes, stop: bytes, most: int) -> list[bytes]:
         first = bisect_left(self._keys, start)
         return self._keys[first : min(first + most, bisect_left(self._keys, stop))]
+
+    def floor(self, key: bytes) -> bytes:
+        return self._keys[end - 1] if (end := bisect_right(self._keys, key)) else b""
 
     def write(self, changes: Mapping[bytes, bytes | None]) -> None:
         for key, value in changes.items():

@@ -31,6 +31,7 @@ CACHE_BYTES: Final = 32 << 20
 # Larger values, which is to say full pages, are kept in blob files, where compaction does not copy them about.
 SMALLEST_BLOB_BYTES: Final = 4096
 SHARED_FROM_KEYS: Final = 2000
+MOST_SKIPPED: Final = 1000
 _CANNOT_WRITE: Final = ("No space left", "Permission denied", "Read-only", "too large", "quota")
 
 
@@ -172,6 +173,16 @@ class PartitionRows:
             cursor.status()
             del cursor
         return keys
+
+    def floor(self, key: bytes) -> bytes:
+        options = ReadOptions()
+        # The way back may lead over millions of deletion markers.
+        options.set_max_skippable_internal_keys(MOST_SKIPPED)
+        with _explained:
+            cursor = self._db.iter(options)
+            cursor.seek_for_prev(self._prefix + key)
+            found: bytes = cursor.key() if cursor.valid() else self._prefix + key
+        return found[2:] if found.startswith(self._prefix) else b""
 
     def write(self, changes: Mapping[bytes, bytes | None]) -> None:
         batch, prefix = WriteBatch(raw_mode=True), self._prefix

@@ -30,6 +30,9 @@ class Rows(Protocol):
     def keys(self, start: bytes, stop: bytes, most: int) -> list[bytes]:
         """The first `most` keys from `start` up to but not including `stop`."""
 
+    def floor(self, key: bytes) -> bytes:
+        """The last key up to and including this one, or empty if there is none. May give up and return `key`."""
+
     def write(self, changes: Mapping[bytes, bytes | None]) -> None:
         """All or nothing. A crash may lose the latest writes, but never an earlier one and not a later."""
 

@@ -34,6 +34,7 @@ KNOBS = (
     (scheduler, "UPKEEP_WEIGHT", (2000, 2 << 20)),
     (upkeep, "THIN_EVERY_MS", (500, 20_000)),
     (ids, "SWEEP_ROWS", (20, 2000)),
+    (ids, "FEWEST_TO_SIFT", (1, 500)),
     (control, "FORWARD_STEP_BYTES", (1, 1 << 20)),
 )
 

@@ -3,7 +3,7 @@
 from random import Random
 
 from delay_plugin.store.memory import MemoryRows
-from delay_plugin.store.rocks import Database
+from delay_plugin.store.rocks import MOST_SKIPPED, Database
 
 
 def exercise(rows, rng):
@@ -22,6 +22,7 @@ def exercise(rows, rng):
         (start, stop), most = sorted([key(), key()]), rng.randint(1, 9)
         assert rows.keys(start, stop, most) == sorted(k for k in expected if start <= k < stop)[:most]
         assert [rows.get(start), *rows.get_many([stop, start])] == list(map(expected.get, (start, stop, start)))
+        assert max((k for k in expected if k <= stop), default=b"") <= rows.floor(stop) <= stop
     return expected
 
 
@@ -37,4 +38,17 @@ def test_each_partition_in_rocksdb_is_a_sorted_dict_of_its_own_and_outlives_a_re
     for number, values in expected.items():
         rows = database.rows(number)
         assert {key: rows.get(key) for key in rows.keys(b"", b"\xff", 1000)} == values
+    database.close()
+
+
+def test_rocksdb_finds_a_near_floor_and_gives_up_on_one_behind_many_deletions(tmp_path):
+    database = Database(tmp_path)
+    rows, keys = database.rows(1), [b"k%05d" % number for number in range(5 * MOST_SKIPPED)]
+    rows.write(dict.fromkeys(keys, b""))
+    rows.write(dict.fromkeys(keys[-10:]))
+    assert rows.floor(b"z") == keys[-11]
+    assert database.rows(2).floor(b"z") == b""
+
+    rows.write(dict.fromkeys(keys[1:]))
+    assert rows.floor(b"z") == b"z"
     database.close()
