@@ -1,8 +1,9 @@
 """The records that leave: deliveries and dead letters, and whether Kafka will take them."""
 
+from bisect import bisect_left
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Final, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Final, NamedTuple, Self
 
 from delay_plugin.core.checkpoint import offset_of
 from delay_plugin.core.target import Target
@@ -38,7 +39,7 @@ def _varint_bytes(number: int) -> int:
 
 @dataclass(frozen=True, slots=True)
 class Delivery:
-    """Timers of one partition for one target, in the order to send them."""
+    """Timers of one partition for one target, in the order of their due times."""
 
     target: str
     timers: list[Timer]
@@ -65,6 +66,11 @@ class Delivery:
             if own_headers:
                 headers = as_list(own_headers) + headers
             produce(target, value, key, partition, None, None, 0, headers)
+
+    def split(self, now_ms: int) -> tuple[Self, Self]:
+        """The timers that are due by this time, and the rest."""
+        due = bisect_left(self.timers, (now_ms + 1,))
+        return replace(self, timers=self.timers[:due]), replace(self, timers=self.timers[due:])
 
     def records(self) -> list[Record]:
         records: list[Record] = []

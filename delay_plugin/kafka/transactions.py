@@ -15,7 +15,7 @@ from delay_plugin import clock
 from delay_plugin.core.batch import Batch
 from delay_plugin.core.gates import Failure, Targets
 from delay_plugin.core.layout import Layout
-from delay_plugin.core.outgoing import Record, Send
+from delay_plugin.core.outgoing import Delivery, Record, Send
 from delay_plugin.errors import SetupError
 from delay_plugin.kafka import clients
 from delay_plugin.kafka.failures import GROUP_ERRORS, PRODUCER_FAILURES, RECORD_ERRORS, error_of, failures_of
@@ -37,6 +37,8 @@ FRESH_ID_S: Final = 10.0
 BATCH_BYTES: Final = 1_000_000
 # A batch is decided at most a few milliseconds ahead. Further than this, the clock has been set back.
 LONGEST_WAIT_MS: Final = 100
+# With less than this left to wait, sending in two parts would only delay the second.
+SPARE_MS: Final = 8
 
 _TUNING: Final = {
     # The broker turns a transaction away while it writes the last one's markers. By default that costs 100 ms.
@@ -192,22 +194,31 @@ class Transactions:
             changes = (Record(key, value, []) for key, value in batch.changelog.items())
             self._send_all(cluster.changelog_topic, batch.partition, changes, layout.changelog_max_bytes)
             self._send_all(cluster.control_topic, 0, batch.control, layout.control_max_bytes)
+        deliveries = [delivery for batch in batches for delivery in batch.deliveries]
+        if not_before_ms - (now_ms := clock.now_ms()) >= SPARE_MS:
+            # A partition's first record in a transaction costs the broker most. Those that are due pay that meanwhile.
+            parts = [delivery.split(now_ms) for delivery in deliveries]
+            self._deliver(due for due, _ in parts)
+            deliveries = [rest for _, rest in parts]
         while (early_ms := not_before_ms - clock.now_ms()) > 0:
             if early_ms > LONGEST_WAIT_MS:
                 raise _ClockWentBack
             # Each partition is a request of its own. Those that can go early are out of the deliveries' way.
             wait = self._producer.flush if early_ms > 1 and len(self._producer) else time.sleep
             wait(max(0.0002, (early_ms - 1) / 1000))
+        self._deliver(deliveries)
         for batch in batches:
-            for delivery in batch.deliveries:
-                target = self._targets.get(delivery.target)
-                try:
-                    delivery.send(self._sender(target.max_bytes if target else None))
-                except KafkaException as failure:
-                    if failure.args[0].code() in _UNKNOWN:
-                        self._errors.setdefault(delivery.target, failure.args[0])
-                    raise
             self._send_all(cluster.dlq_topic, -1, batch.letters, layout.dlq_max_bytes)
+
+    def _deliver(self, deliveries: Iterable[Delivery]) -> None:
+        for delivery in deliveries:
+            target = self._targets.get(delivery.target)
+            try:
+                delivery.send(self._sender(target.max_bytes if target else None))
+            except KafkaException as failure:
+                if failure.args[0].code() in _UNKNOWN:
+                    self._errors.setdefault(delivery.target, failure.args[0])
+                raise
 
     def _send_all(self, topic: str, partition: int, records: Iterable[Record], max_bytes: int) -> None:
         send = self._sender(max_bytes)

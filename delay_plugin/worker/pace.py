@@ -14,7 +14,7 @@ LEAD_MS: Final = 5
 # This many in a row may hurry. More are a steady flow, and each then gathers the timers of a longer time: back to back
 # they would keep the broker so busy that the latest timers were later still.
 MOST_HURRIED: Final = 4
-SPACED_MS: Final = 12
+SPACED_MS: Final = 14
 
 
 class Pace:

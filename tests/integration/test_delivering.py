@@ -41,10 +41,11 @@ def test_keys_values_and_headers_arrive_as_they_were_sent(deployment):
         assert arrival.partition == 1 and arrival.timestamp_ms >= int(arrival.header("delayed-due"))
 
 
-def test_one_key_arrives_by_due_time_and_then_as_sent(deployment):
+@pytest.mark.parametrize("apart_ms", [200, 1], ids=["bursts", "steady flow"])
+def test_one_key_arrives_by_due_time_and_then_as_sent(deployment, apart_ms):
     deployment.start()
     rng, start_ms = random.Random(1), now_ms() + 3000
-    plan = [(start_ms + rng.randrange(8) * 200, number) for number in range(6000)]
+    plan = [(start_ms + rng.randrange(0, 1600, apart_ms), number) for number in range(6000)]
     # One transaction, so that the worker cannot deliver some before it has seen the others.
     producer = deployment.broker.producer({"transactional.id": deployment.target})
     producer.init_transactions()

@@ -281,6 +281,18 @@ def test_a_backlog_is_admitted_in_parts_of_the_size_asked_for():
     assert batch.next_offset == 3
 
 
+def test_deliveries_split_into_those_that_are_due_and_the_rest():
+    rig = Rig()
+    for ms in (12, 11, 10, 11):
+        rig.send(str(ms), ms=ms)
+    rig.now_ms += 12
+    ((delivery,),) = (batch.deliveries for batch in rig.decide())
+
+    due, rest = ([record.value for record in part.records()] for part in delivery.split(START_MS + 11))
+
+    assert (due, rest) == ([b"10", b"11", b"11"], [b"12"])
+
+
 def test_jitter_does_not_revive_a_timer_that_has_expired():
     rig = Rig()
     rig.send("stale", until=START_MS - DAY, expire_after="1m", jitter="1ms")
