@@ -20,7 +20,7 @@ from delay_plugin.protocol.runs import Records
 log = structlog.get_logger()
 
 # Few enough to stay in the processor's cache, and for small records to pass the size check in one piece.
-READ_RECORDS: Final = 650
+READ_RECORDS: Final = 500
 CHUNK_BYTES: Final = 512 << 10
 READ_AHEAD_FILL: Final = 2
 # An answer lets timers with an id go for the next second, so this pace keeps them from ever waiting for one.

@@ -7,9 +7,10 @@ hand over to the full parser.
 import re
 import struct
 from collections.abc import Callable, Sequence
+from datetime import datetime
 from functools import lru_cache
 from itertools import repeat
-from operator import add, floordiv, mul
+from operator import add, floordiv, mul, sub
 from typing import Any
 
 import msgspec
@@ -18,6 +19,7 @@ from delay_plugin.protocol import names
 from delay_plugin.protocol.durations import digit_worths_ms, parse_duration
 from delay_plugin.protocol.instants import FIRST_MS, parse_instant
 from delay_plugin.protocol.text import HUGE, decode, integer, number, quote, whole
+from delay_plugin.protocol.zones import EPOCH
 
 # Takes the value, when the record was sent, and its zone. Raises ValueError.
 Reader = Callable[[bytes | None, int, str | None], int]
@@ -44,6 +46,7 @@ _RFC_3339 = {
     for fraction in ("", *("." + "0" * decimals for decimals in range(1, 10)))
     for offset in ("", "Z", "+00", "-00", "+00:00", "-00:00")
 }
+_DATETIME_SHAPES = {shape for shape in _RFC_3339 if re.search(rb":00(\.0{1,6})?(Z|[+-]00:00)$", shape)}
 _MINUTES_MS = {b"%02d:%02d" % divmod(minute, 60): minute * 60_000 for minute in range(24 * 60)}
 _SECONDS_MS = {b"%02d" % second: second * 1000 for second in range(60)}
 _FRACTIONS_MS = {b"": 0} | {b".%0*d" % (n, part): part * 10 ** (3 - n) for n in (1, 2, 3) for part in range(10**n)}
@@ -52,7 +55,7 @@ _EPOCH_SECONDS: dict[bytes, int] = {(b"0000000000." + b"0" * count).rstrip(b".")
 
 def read_column(read: Reader, values: list[bytes | None], sents_ms: Sequence[int], zone: str | None) -> list[int]:
     """What `read` returns for each value."""
-    if read is _read_until and (dues_ms := _integers(values, 10**12, 10**13)):
+    if read is _read_until and (dues_ms := _integers(values, 10**12, 10**13) or _instants_ms(values)):
         return dues_ms
     delays_ms = _integers(values, 0, HUGE) if read is _read_ms else _delays_ms(values) if read is _read_for else None
     return list(map(add, sents_ms, delays_ms) if delays_ms else map(read, values, sents_ms, repeat(zone)))
@@ -60,13 +63,35 @@ def read_column(read: Reader, values: list[bytes | None], sents_ms: Sequence[int
 
 def _integers(values: Sequence[Any], lowest: int, limit: int) -> list[int] | None:
     """The values, if each is a plain whole number in this range. One call reads them in half the time of `int`."""
-    if not all(values) or max(map(len, values)) >= _LONGEST_USUAL:
+    if not all(values) or not b"".join(values).isdigit():
         return None
     try:
         numbers = _decode_integers(b"[%b]" % b",".join(values))
     except msgspec.DecodeError:
         return None
-    return numbers if len(numbers) == len(values) and lowest <= min(numbers) and max(numbers) < limit else None
+    return numbers if lowest <= min(numbers) and max(numbers) < limit else None
+
+
+def _instants_ms(values: Sequence[Any]) -> list[int] | None:
+    """The values, if all are RFC 3339 with one offset, and no finer than a datetime is."""
+    joined = b"\n".join(values) if _are_usual(values) else b""
+    if not _DATETIME_SHAPES.issuperset(joined.translate(_TO_SHAPE).split(b"\n", len(values) - 1)):
+        return None
+    offset = "Z" if joined.endswith(b"Z") else joined[-6:].decode()
+    # Without the offset, since subtracting datetimes that have one takes ten times as long.
+    texts = (joined.decode() + "\n").split(offset + "\n")[:-1]
+    try:
+        clocks = msgspec.convert(texts, list[datetime])
+        epoch = EPOCH.astimezone(msgspec.convert(texts[0] + offset, datetime).tzinfo).replace(tzinfo=None)
+    except msgspec.ValidationError:
+        return None
+    spans = map(sub, clocks, repeat(epoch))
+    dues_ms = [span.days * 86_400_000 + span.seconds * 1000 + (span.microseconds + 999) // 1000 for span in spans]
+    return dues_ms if min(dues_ms) >= FIRST_MS else None
+
+
+def _are_usual(values: Sequence[Any]) -> bool:
+    return all(values) and max(map(len, values)) < _LONGEST_USUAL
 
 
 def _read_ms(value: bytes | None, sent_ms: int, zone: str | None) -> int:
@@ -90,7 +115,7 @@ def _delay_ms(value: bytes | None) -> int:
 
 def _delays_ms(values: Sequence[Any]) -> list[int] | None:
     """A computed delay is new each time, but has the shape of an earlier one, and only shapes are parsed in full."""
-    if not all(values) or max(map(len, values)) >= _LONGEST_USUAL or _has_sixty(joined := b"\n".join(values)):
+    if not _are_usual(values) or _has_sixty(joined := b"\n".join(values)):
         return None
     weights = list(map(_weights, joined.translate(_TO_SHAPE).split(b"\n")))
     if len(weights) != len(values) or not all(weights):

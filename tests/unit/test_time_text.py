@@ -162,8 +162,25 @@ def test_a_duration_of_a_known_shape_is_read_as_the_first_was(shape):
 @pytest.mark.parametrize(
     ("name", "usual", "odd"),
     [
-        ("delay-ms", ["#", "1####"], ["0#", "-#", " # ", "#,#", "#]", "[#", "#.#", "#e#", "null", "9" * 18, ""]),
+        (
+            "delay-ms",
+            ["#", "1####"],
+            ["0#", "-#", " # ", "#,#", "#]", "[#", "#.#", "#e#", "null", "9" * 18, "9" * 5000, ""],
+        ),
         ("delay-until", ["19###########"], ["19########", "19##############", "1#,1#", "0############", " ", "true"]),
+        (
+            "delay-until",
+            ["20##-0#-1#T1#:5#:0#Z", "2030-02-2# 0#:00:00.######-0#:30", "2030-12-31T23:59:59.#+1#:00"],
+            [
+                "2030-01-01T2#:00:00.000000#Z",
+                "2030-01-01T00:00:##+##:##",
+                "####-01-01T00:00:00Z",
+                "9999-12-31T23:00:00Z",
+            ],
+        ),
+        ("delay-until", ["20##-0#-1#T1#:5#:0#.#####-03:30", "2030-02-2# 0#:00:00-03:30"], ["2030-01-01T00:00:00Z\n"]),
+        ("delay-until", ["20##-1#-0#T2#:0#:#0.###Z"], ["1999-01-01T00:00:00Z", "2030-01-01T00:00:00+00:00", "Z"]),
+        ("delay-until", ["2030-01-01T00:00:00+##:##"], ["2030-01-01T00:00:00"]),
         (
             "delay-for",
             ["##s#ms", "PT#M#.###S", "#.#############s", "# days, #:0#:0#", ".#h"],
@@ -183,7 +200,7 @@ def test_a_column_of_times_is_read_as_each_is_in_full(name, usual, odd):
             return 7 + max(0, parse_duration(text))
         return READERS[name](f"'{text}'".encode(), 7, None)
 
-    rng = random.Random(name)
+    rng = random.Random(usual[0])
     for _ in range(1000):
         shapes = rng.choices(usual, k=rng.randint(1, 5)) + rng.choices(odd, k=rng.randint(0, 2))
         texts = [re.sub("#", lambda _: rng.choice("0123456789"), shape) for shape in rng.sample(shapes, len(shapes))]
