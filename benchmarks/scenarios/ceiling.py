@@ -14,6 +14,7 @@ from benchmarks.harness.wave import Cost, wave
 from delay_plugin import clock
 from delay_plugin.kafka import clients
 from delay_plugin.protocol import names
+from delay_plugin.worker.worker import tune_interpreter
 
 _TRANSACTION_RECORDS: Final = 50_000
 _SCATTER_PER_MS: Final = 1000
@@ -26,6 +27,8 @@ _PRODUCER: Final = {
 
 
 def run(lab: Lab) -> Iterator[Row]:
+    # Without the worker's settings for memory, the loop would be slower than it need be, and flatter the worker.
+    tune_interpreter()
     with Rig(lab) as rig:
         # The first pass warms the broker up.
         bare = min((_bare_loop(rig, lab.count) for _ in range(3)), key=lambda cost: cost.wall_s)
