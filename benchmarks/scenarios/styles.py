@@ -22,7 +22,7 @@ from delay_plugin.settings import HOUR_MS
 
 _TURNS: Final = 11
 _QUIET_S: Final = 0.3
-# A key starts with the timer's number, so keys count upwards. That makes a new id cheaper to look up than it is here.
+# A key starts with the timer's number, so keys count upwards. That makes ids cheaper, so these show the other case.
 _RANDOM_KEYS: Final = {f"{label}, random keys": STYLES[label] for label in ("delay-id", "delay-cron")}
 _SHAPES: Final = STYLES | _RANDOM_KEYS
 

@@ -134,18 +134,23 @@ class Admission:
         """Apply one target's records with an id. Returns the new timers that are left."""
         identities = list(chain.from_iterable(each.identities for each in named))
         rows = self._book.ids.look_up(identities)
+        are_distinct = len(rows) == len(identities)
         new: list[Timer] = []
         steps: list[Step] = []
         for action, named_identities, timers in named:
             # A schedule of a new identity that no other record names needs no closer look.
-            if action is Action.SCHEDULE and len(rows) == len(identities) and not any(map(rows.get, named_identities)):
+            if action is Action.SCHEDULE and are_distinct and not any(map(rows.get, named_identities)):
                 new += timers
             else:
                 steps += zip(map(_sequence, timers), repeat(action), named_identities, timers)
         self._batch.outcomes[target, "scheduled"] += len(new)
-        return new + self._step_through(target, sorted(steps, key=itemgetter(0)), rows) if steps else new
+        if steps:
+            steps.sort(key=itemgetter(0))
+            new += self._step_through(target, steps, rows)
+        return new
 
     def _step_through(self, target: str, steps: list[Step], rows: Changes) -> list[Timer]:
+        """Takes the steps in the order sent."""
         ids, batch, unmatched, endings = self._book.ids, self._batch, self._unmatched, self._book.ids.endings
         fresh: dict[bytes, Timer] = {}
         doom, scheduled, cancelled, replaced = self._victims.add, 0, 0, 0

@@ -57,8 +57,11 @@ def read_column(read: Reader, values: list[bytes | None], sents_ms: Sequence[int
     """What `read` returns for each value."""
     if read is _read_until and (dues_ms := _integers(values, 10**12, 10**13) or _instants_ms(values)):
         return dues_ms
-    delays_ms = _integers(values, 0, HUGE) if read is _read_ms else _delays_ms(values) if read is _read_for else None
-    return list(map(add, sents_ms, delays_ms) if delays_ms else map(read, values, sents_ms, repeat(zone)))
+    if read is _read_ms and (delays_ms := _integers(values, 0, HUGE)):
+        return list(map(add, sents_ms, delays_ms))
+    if read is _read_for and (delays_ms := _delays_ms(values)):
+        return list(map(add, sents_ms, delays_ms))
+    return list(map(read, values, sents_ms, repeat(zone)))
 
 
 def _integers(values: Sequence[Any], lowest: int, limit: int) -> list[int] | None:
@@ -74,7 +77,9 @@ def _integers(values: Sequence[Any], lowest: int, limit: int) -> list[int] | Non
 
 def _instants_ms(values: Sequence[Any]) -> list[int] | None:
     """The values, if all are RFC 3339 with one offset, and no finer than a datetime is."""
-    joined = b"\n".join(values) if _are_usual(values) else b""
+    if not _are_usual(values):
+        return None
+    joined = b"\n".join(values)
     if not _DATETIME_SHAPES.issuperset(joined.translate(_TO_SHAPE).split(b"\n", len(values) - 1)):
         return None
     offset = "Z" if joined.endswith(b"Z") else joined[-6:].decode()
@@ -110,7 +115,9 @@ def _read_for(value: bytes | None, sent_ms: int, zone: str | None) -> int:
 
 @lru_cache(2048)
 def _delay_ms(value: bytes | None) -> int:
-    return (_delays_ms([value]) or [max(0, parse_duration(decode(value)))])[0]
+    if delays_ms := _delays_ms([value]):
+        return delays_ms[0]
+    return max(0, parse_duration(decode(value)))
 
 
 def _delays_ms(values: Sequence[Any]) -> list[int] | None:
