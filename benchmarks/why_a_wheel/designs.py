@@ -16,6 +16,7 @@ from delay_plugin.core.layout import Layout
 from delay_plugin.core.mirror import Mirror
 from delay_plugin.core.scheduler import BATCH_WEIGHT, OPEN_WEIGHT
 from delay_plugin.store.rocks import CACHE_BYTES, Database
+from delay_plugin.wheel.bundle import Bundle
 from delay_plugin.wheel.timer import DUE_MS, NEVER
 
 VALUE_BYTES: Final = 100
@@ -146,9 +147,8 @@ class Wheel:
         self._book = Book(Mirror(self._database.rows(0)), self._LAYOUT, 0)
 
     def add(self, entries: list[Entry], now_ms: int) -> None:
-        self._book.queue_for(self._TARGET).file(
-            [(due_ms, sequence, now_ms, None, value, None, None, None) for due_ms, sequence, value in entries], now_ms
-        )
+        timers = [(due_ms, sequence, now_ms, None, value, None, None, None) for due_ms, sequence, value in entries]
+        self._book.queue_for(self._TARGET).file(Bundle.of(self._TARGET, timers), now_ms)
         self._commit(now_ms)
 
     def take(self, now_ms: int) -> list[int]:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from itertools import chain, compress, repeat
+from itertools import chain, compress, count, repeat
 from operator import itemgetter
 from typing import Final
 
@@ -10,27 +10,29 @@ from delay_plugin.core.batch import Batch
 from delay_plugin.core.book import Book, largest_page_bytes
 from delay_plugin.core.control import Forward
 from delay_plugin.core.gates import Gates
-from delay_plugin.core.ids import LONGEST_IDENTITY, WAITING, Ending
-from delay_plugin.core.inbox import Chunk, Group, Named
+from delay_plugin.core.ids import WAITING, Ending
+from delay_plugin.core.inbox import Chunk
 from delay_plugin.core.layout import Layout
 from delay_plugin.core.outgoing import OVERHEAD_BYTES, Record, misfit, surely_fits, too_large
+from delay_plugin.core.parts import Group, Part
 from delay_plugin.core.target import Health, Target
 from delay_plugin.core.victims import Victims
 from delay_plugin.protocol.durations import format_duration
 from delay_plugin.protocol.instants import format_instant
 from delay_plugin.protocol.refusal import Code, Refusal
 from delay_plugin.protocol.request import Action, parse
+from delay_plugin.protocol.runs import picker
 from delay_plugin.settings import Settings
+from delay_plugin.wheel.bundle import Bundle, Entry
+from delay_plugin.wheel.identity import LONGEST_IDENTITY
 from delay_plugin.wheel.rows import IDENTITY, Changes
-from delay_plugin.wheel.timer import KEY, NEVER, SENT_MS, SEQUENCE, VALUE, Timer, pack, sent_headers
+from delay_plugin.wheel.timer import KEY, NEVER, VALUE, Timer, sent_headers, unpack_timer
 
 _TO_REUSE: Final = "To use the id again, send it with delay-action: replace."
 _STILL_WAITING: Final = Refusal(Code.DUPLICATE, f"A timer with this target, key and id is waiting. {_TO_REUSE}")
 
-# A record with an id: its sequence, what to do, to which identity, and the record as a timer.
-Step = tuple[int, Action, bytes, Timer]
-
-_sequence = itemgetter(SEQUENCE)
+# A record with an id: its sequence, what to do, and the record as a timer.
+Step = tuple[int, Action, Entry]
 
 
 class Admission:
@@ -60,22 +62,20 @@ class Admission:
                 self._answer_stray_replace(identity, row, sent_ms)
 
     def admit(self, chunks: Iterable[Chunk], now_ms: int) -> None:
-        plain: defaultdict[str, list[Timer]] = defaultdict(list)
-        named: defaultdict[str, list[Named]] = defaultdict(list)
+        parts: defaultdict[str, list[Part]] = defaultdict(list)
         for chunk in chunks:
             for timer, refusal in chunk.refused:
                 self._batch.refuse("", timer, refusal)
             for target, group in chunk.groups.items():
-                accepted = self._screen(target, group, chunk.read_ms)
-                plain[target] += accepted.plain
-                named[target] += accepted.named
-        for target, timers in plain.items():
-            if timers:
-                self._batch.outcomes[target, "scheduled"] += len(timers)
-            if named[target]:
-                timers += self._resolve(target, named[target])
-            if timers:
-                self._book.queue_for(target).file(timers, now_ms)
+                parts[target] += self._screen(target, group, chunk.read_ms)
+        for target, accepted in parts.items():
+            new = [part.timers for part in accepted if not part.has_ids]
+            if new:
+                self._batch.outcomes[target, "scheduled"] += sum(len(timers.packed) for timers in new)
+            if len(new) < len(accepted):
+                new += self._resolve(target, [part for part in accepted if part.has_ids])
+            if new:
+                self._book.queue_for(target).file(Bundle.joined(new), now_ms)
 
     def forward_unmatched(self) -> None:
         if self._layout.partitions > 1:
@@ -84,7 +84,7 @@ class Admission:
                 forward = Forward(self._batch.partition, self._unmatched[start : start + length])
                 self._batch.control.append(forward.record())
 
-    def _screen(self, name: str, group: Group, read_ms: int) -> Group:
+    def _screen(self, name: str, group: Group, read_ms: int) -> list[Part]:
         """Refuse the records that could never be delivered, and return the others."""
         target = self._gates.facts(name) or Target()
         # What was seen of a topic before the record was read may be out of date, so it gets the benefit of the doubt.
@@ -93,34 +93,36 @@ class Admission:
         for_all = forbidden or (Refusal(Code.TARGET_REJECTED, target.reason) if rejected else None)
         limit = min(self._layout.input_max_bytes, largest_page_bytes(self._layout), target.max_bytes or NEVER)
         has_partitions = group.highest_partition < (target.partitions or NEVER)
-        if not for_all and not target.compacted and has_partitions and surely_fits(group.most_bytes, limit):
-            return group
+        if not for_all and has_partitions and surely_fits(group.most_bytes, limit) and not group.may_misfit(target):
+            return group.parts
         is_known = name in self._book.by_target
 
-        def accepts(timer: Timer, action: Action = Action.SCHEDULE, identity: bytes = b"") -> bool:
+        def accepts(packed: bytes, action: Action, identity: bytes) -> bool:
+            timer = unpack_timer(packed)
             if action is Action.CANCEL:
                 refusal = None if is_known else for_all
             elif action is Action.REPLACE and rejected and not forbidden and self._is_waiting(identity):
                 # If it were refused, the old timer would go once the target is back. It waits as that one would have.
-                refusal = self._misfit(timer, name, target, limit)
+                refusal = self._misfit(timer, len(packed), name, target, limit)
             else:
-                refusal = for_all or self._misfit(timer, name, target, limit)
+                refusal = for_all or self._misfit(timer, len(packed), name, target, limit)
             if refusal:
                 self._batch.refuse(name if is_known or not for_all else "", timer, refusal)
             return refusal is None
 
-        accepted = Group(list(filter(accepts, group.plain)))
-        for action, identities, timers in group.named:
-            if any(kept := list(map(accepts, timers, repeat(action), identities))):
-                accepted.named.append(Named(action, list(compress(identities, kept)), list(compress(timers, kept))))
+        accepted = []
+        for part in group.parts:
+            verdicts = map(accepts, part.timers.packed, repeat(part.action), part.timers.identities)
+            if kept := list(compress(count(), verdicts)):
+                accepted.append(part.pick(picker(kept)))
         return accepted
 
     def _is_waiting(self, identity: bytes) -> bool:
         row = self._book.ids.look_up([identity])[identity]
         return bool(row and self._book.ids.locate(row))
 
-    def _misfit(self, timer: Timer, name: str, target: Target, limit: int) -> Refusal | None:
-        cluster, size_bytes = self._settings.cluster, len(pack(timer))
+    def _misfit(self, timer: Timer, size_bytes: int, name: str, target: Target, limit: int) -> Refusal | None:
+        cluster = self._settings.cluster
         if surely_fits(size_bytes, limit):
             return misfit(timer, name, target, self._batch.id_prefix, check_size=False)
         as_sent = Record(timer[KEY], timer[VALUE], sent_headers(timer))
@@ -130,39 +132,40 @@ class Admission:
             or misfit(timer, name, target, self._batch.id_prefix)
         )
 
-    def _resolve(self, target: str, named: list[Named]) -> list[Timer]:
+    def _resolve(self, target: str, parts: list[Part]) -> list[Bundle]:
         """Apply one target's records with an id. Returns the new timers that are left."""
-        identities = list(chain.from_iterable(each.identities for each in named))
+        identities = list(chain.from_iterable(part.timers.identities for part in parts))
         rows = self._book.ids.look_up(identities)
-        are_distinct = len(rows) == len(identities)
-        new: list[Timer] = []
+        are_distinct, are_new = len(rows) == len(identities), not any(rows.values())
+        new: list[Bundle] = []
         steps: list[Step] = []
-        for action, named_identities, timers in named:
+        for action, sequences, timers in parts:
             # A schedule of a new identity that no other record names needs no closer look.
-            if action is Action.SCHEDULE and are_distinct and not any(map(rows.get, named_identities)):
-                new += timers
+            if action is Action.SCHEDULE and are_distinct and (are_new or not any(map(rows.get, timers.identities))):
+                new.append(timers)
+                self._batch.outcomes[target, "scheduled"] += len(sequences)
             else:
-                steps += zip(map(_sequence, timers), repeat(action), named_identities, timers)
-        self._batch.outcomes[target, "scheduled"] += len(new)
-        if steps:
-            steps.sort(key=itemgetter(0))
-            new += self._step_through(target, steps, rows)
+                steps += zip(sequences, repeat(action), timers.entries())
+        steps.sort(key=itemgetter(0))
+        if steps and (fresh := self._step_through(target, steps, rows)):
+            new.append(Bundle.of_entries(fresh))
         return new
 
-    def _step_through(self, target: str, steps: list[Step], rows: Changes) -> list[Timer]:
+    def _step_through(self, target: str, steps: list[Step], rows: Changes) -> list[Entry]:
         """Takes the steps in the order sent."""
         ids, batch, unmatched, endings = self._book.ids, self._batch, self._unmatched, self._book.ids.endings
-        fresh: dict[bytes, Timer] = {}
+        fresh: dict[bytes, Entry] = {}
         doom, scheduled, cancelled, replaced = self._victims.add, 0, 0, 0
         schedule, cancel, cancelled_ms, cancelled_row = Action.SCHEDULE, Action.CANCEL, -1, b""
-        for _, action, identity, timer in steps:
-            row, sent_ms = rows[identity], timer[SENT_MS]
+        for _, action, entry in steps:
+            packed, _, identity, _, sent_ms = entry
+            row = rows[identity]
             if action is schedule:
                 if identity in fresh or (row and ids.locate(row)):
-                    batch.refuse(target, timer, _STILL_WAITING)
+                    batch.refuse(target, unpack_timer(packed), _STILL_WAITING)
                     continue
                 if row and (ending := ids.ending(row, sent_ms)):
-                    batch.refuse(target, timer, self._ended(Code.DUPLICATE, *ending))
+                    batch.refuse(target, unpack_timer(packed), self._ended(Code.DUPLICATE, *ending))
                     continue
             else:
                 found = fresh.pop(identity, None) or (row and doom(row))
@@ -175,17 +178,17 @@ class Admission:
                         rows[identity] = endings[identity] = cancelled_row
                         cancelled += 1 if found else 0
                     elif ending[0] is Ending.DELIVERED:
-                        batch.refuse(target, timer, self._ended(Code.ALREADY_DELIVERED, *ending))
+                        batch.refuse(target, unpack_timer(packed), self._ended(Code.ALREADY_DELIVERED, *ending))
                     continue
                 replaced += bool(found)
-            fresh[identity] = timer
+            fresh[identity] = entry
             scheduled += 1
             if row:
                 endings.pop(identity, None)
                 rows[identity] = None
         self._victims.kill()
-        for outcome, count in (("scheduled", scheduled), ("cancelled", cancelled), ("replaced", replaced)):
-            batch.outcomes[target, outcome] += count
+        for outcome, number in (("scheduled", scheduled), ("cancelled", cancelled), ("replaced", replaced)):
+            batch.outcomes[target, outcome] += number
         return list(fresh.values())
 
     def _answer_stray_replace(self, identity: bytes, row: bytes, sent_ms: int) -> None:

@@ -79,9 +79,9 @@ class Book:
         """End the batch. Returns its changelog records, less the checkpoint, and its changes to the disk's indexes."""
         for spot, page in self.shelf.added.items():
             if spot.length >= FEWEST_DIGESTED:
-                index_rows[DIGEST + spot.to_bytes()] = digest_of(page.timers)
+                index_rows[DIGEST + spot.to_bytes()] = digest_of(page.timers.key_sums)
             if spot.has_ids:
-                index_rows.update(waiting_rows(self.queues[spot.queue].target, spot, page.timers))
+                index_rows.update(waiting_rows(spot, *page.timers.labels))
         index_rows.update(self.ids.endings)
         queues = self._seal_queues()
         return self.shelf.seal() | self.ids.seal(now_ms) | queues, index_rows

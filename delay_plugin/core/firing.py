@@ -8,11 +8,13 @@ from msgspec.structs import replace
 
 from delay_plugin.core.batch import Batch
 from delay_plugin.core.gates import Gate
-from delay_plugin.core.ids import Ending, Ids, identities_of
+from delay_plugin.core.ids import Ending, Ids
 from delay_plugin.core.outgoing import misfit
 from delay_plugin.core.target import Target
 from delay_plugin.protocol.durations import format_duration
 from delay_plugin.protocol.refusal import Code, Refusal
+from delay_plugin.wheel.bundle import Bundle
+from delay_plugin.wheel.identity import identities_of
 from delay_plugin.wheel.queue import Queue
 from delay_plugin.wheel.timer import DUE_MS, EXTRA, KEY, NEVER, SEQUENCE, Extra, Timer, due_ms, refiled
 
@@ -137,7 +139,7 @@ class Firing:
 
     def _close(self) -> None:
         if self._rows:
-            identities = identities_of(self._queue.target.encode(), self._keys, self._timer_ids)
+            identities = identities_of(self._queue.target, self._keys, self._timer_ids)
             self._ids.endings.update(zip(identities, self._rows, strict=True))
         if self._again:
-            self._queue.file(self._again, self._now_ms)
+            self._queue.file(Bundle.of(self._queue.target, self._again), self._now_ms)

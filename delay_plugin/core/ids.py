@@ -13,23 +13,18 @@ believed only if the page it points to agrees.
 import struct
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from enum import IntEnum
-from hashlib import blake2b
 from itertools import compress, islice, repeat
-from operator import itemgetter, length_hint
 from typing import Any, Final
 
 import msgspec
 
-from delay_plugin.protocol.runs import is_constant
+from delay_plugin.wheel.identity import LONGEST_IDENTITY
 from delay_plugin.wheel.page import SPOT_BYTES, Spot
 from delay_plugin.wheel.queue import Queue
 from delay_plugin.wheel.rows import ENDINGS, IDENTITY, Changes, after
 from delay_plugin.wheel.shelf import Shelf
-from delay_plugin.wheel.timer import EXTRA, KEY, NEVER, SENT_MS, VALUE, Timer, pack
+from delay_plugin.wheel.timer import NEVER, pack
 
-# Longer identities are hashed. Short ones are kept as they are: keys that are sent together then tend to be neighbours
-# on disk, which makes the index much faster.
-LONGEST_IDENTITY: Final = 120
 SWEEP_ROWS: Final = 2000
 # A seek costs as much as looking up some tens of rows.
 FEWEST_TO_SIFT: Final = 500
@@ -41,8 +36,6 @@ ENDED: Final = struct.Struct(">BQ")
 ENDINGS_KEY: Final = struct.Struct(">cQQ")
 endings_decoder: Final = msgspec.msgpack.Decoder(Changes)
 
-_sent, _key, _value, _extra = map(itemgetter, (SENT_MS, KEY, VALUE, EXTRA))
-
 
 class Ending(IntEnum):
     DELIVERED = 1
@@ -52,33 +45,13 @@ class Ending(IntEnum):
         return ENDED.pack(self, at_ms)
 
 
-def identities_of(target: bytes, keys: Sequence[Any], ids: Sequence[Any]) -> list[bytes]:
-    """The keys of identities' rows. Record keys and ids are bytes."""
-    lengths = list(map(len, keys))
-    heads = {length: b"i%b %d " % (target, length) for length in set(lengths)}
-    if len(heads) == 1 and is_constant(ids):
-        identities = list(map(bytes.join, keys, repeat((*heads.values(), ids[0]))))
-        longest = len(identities[0])
-    else:
-        identities = list(map(b"".join, zip(map(heads.__getitem__, lengths), keys, ids, strict=True)))
-        longest = max(map(len, identities), default=0)
-    if longest <= LONGEST_IDENTITY:
-        return identities
-    return [i if len(i) <= LONGEST_IDENTITY else b"i " + blake2b(i, digest_size=20).digest() for i in identities]
-
-
-def identity_of(target: bytes, key: bytes, timer_id: bytes) -> bytes:
-    return identities_of(target, [key], [timer_id])[0]
-
-
-def waiting_rows(target: str, spot: Spot, timers: list[Timer]) -> Iterator[tuple[bytes, bytes]]:
-    ids = [extra and extra.id for extra in map(_extra, timers)]
-    positions: Iterable[int] = range(len(timers))
-    if not all(ids):
-        positions, timers, ids = compress(positions, ids), list(compress(timers, ids)), list(filter(None, ids))
-    sizes = map(length_hint, map(_value, timers))
-    rows = map(_WAITING_ROW.pack, positions, sizes, map(_sent, timers), repeat(spot.to_bytes()))
-    return zip(identities_of(target.encode(), list(map(_key, timers)), ids), rows, strict=True)
+def waiting_rows(
+    spot: Spot, identities: Sequence[Any], value_sizes: Sequence[int], sents_ms: Sequence[int]
+) -> Iterator[tuple[bytes, bytes]]:
+    """From the labels of a page's timers."""
+    rows = map(_WAITING_ROW.pack, range(spot.length), value_sizes, sents_ms, repeat(spot.to_bytes()))
+    pairs = zip(identities, rows, strict=True)
+    return pairs if all(identities) else compress(pairs, identities)
 
 
 class Ids:

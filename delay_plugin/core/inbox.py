@@ -5,24 +5,22 @@ transactions. It stays here until a transaction has committed it, so an abort ne
 """
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from itertools import chain, repeat
-from operator import add, attrgetter, itemgetter, length_hint
-from typing import Final, NamedTuple
+from operator import add
+from typing import Final
 from zlib import crc32
 
 from delay_plugin.core.checkpoint import OFFSET_BITS, Checkpoint
-from delay_plugin.core.ids import identities_of
-from delay_plugin.core.outgoing import LEFT_OUT_MARK, surely_fits
-from delay_plugin.core.target import Target
+from delay_plugin.core.outgoing import LEFT_OUT_MARK
+from delay_plugin.core.parts import Group, add_parts
 from delay_plugin.protocol import names
 from delay_plugin.protocol.names import Header
 from delay_plugin.protocol.refusal import Code, Refusal
-from delay_plugin.protocol.request import Action, Plan, check_horizon
-from delay_plugin.protocol.runs import Records, Run, is_constant, parse_all, picker, pickers
+from delay_plugin.protocol.request import check_horizon
+from delay_plugin.protocol.runs import Records, Run, parse_all
 from delay_plugin.wheel.page import TIMER_WEIGHT
-from delay_plugin.wheel.timer import DUE_MS, FRAMING_BYTES, KEY, NEVER, SEQUENCE, Extra, Timer, pack, packed_each
+from delay_plugin.wheel.timer import NEVER, SEQUENCE, Timer, pack
 
 # Stands for the headers of a record that has a header name which is not UTF-8: the client can read none of them.
 UNREADABLE: Final[list[Header]] = []
@@ -31,52 +29,6 @@ _UNREADABLE_REFUSAL: Final = Refusal(
 )
 _GOLDEN: Final = 0x9E3779B97F4A7C15
 MOST_END_CHECKS: Final = 8
-
-_due, _key = itemgetter(DUE_MS), itemgetter(KEY)
-_partition, _expire_after, _repeat = attrgetter("partition"), attrgetter("expire_after_ms"), attrgetter("repeat")
-
-
-class Named(NamedTuple):
-    """Records with an id and the same action: the identity that each names, and each as a timer."""
-
-    action: Action
-    identities: Sequence[bytes]
-    timers: Sequence[Timer]
-
-
-@dataclass(slots=True)
-class Group:
-    """A chunk's records for one target."""
-
-    plain: list[Timer] = field(default_factory=list)
-    named: list[Named] = field(default_factory=list)
-    highest_partition: int = -1
-    # No record packs to more than this.
-    most_bytes: int = 0
-    earliest_ms: int = NEVER
-
-    def add(
-        self, target: str, plans: Sequence[Plan], timers: Sequence[Timer], ids: Sequence[bytes | None] | None
-    ) -> None:
-        if (plan := plans[0]).partition is not None:
-            self.highest_partition = max(self.highest_partition, *map(_partition, plans))
-        # A cancel is no timer, and no reason to hurry.
-        if plan.action is not Action.CANCEL:
-            self.earliest_ms = min(self.earliest_ms, *map(_due, timers))
-        if ids is None:
-            self.plain += timers
-        else:
-            identities = identities_of(target.encode(), list(map(_key, timers)), ids)
-            self.named.append(Named(plan.action, identities, timers))
-
-    def may_misfit(self, target: Target) -> bool:
-        """Whether the target's settings could refuse one of these."""
-        if not target.compacted and surely_fits(self.most_bytes, target.max_bytes or NEVER):
-            return False
-        return any(
-            (target.compacted and timer[KEY] is None) or not surely_fits(len(pack(timer)), target.max_bytes or NEVER)
-            for timer in chain(self.plain, *(named.timers for named in self.named))
-        )
 
 
 @dataclass(slots=True)
@@ -183,35 +135,22 @@ class Inbox:
         self.earliest_ms = min(self.earliest_ms, chunk.earliest_ms)
 
     def _add_run(self, run: Run, chunk: Chunk) -> None:
-        plans, records, dues_ms, ids = run.plans, run.records, run.dues_ms, run.ids
-        plan, (offsets, sents_ms, keys, values, _) = plans[0], records
-        shifts_ms: Iterable[int] = repeat(0)
+        plan, records, shifts_ms = run.plans[0], run.records, None
         if plan.jitter_ms:
-            span_ms = plan.jitter_ms + 1
+            span_ms, dues_ms = plan.jitter_ms + 1, run.dues_ms
             # Multiples of the golden ratio spread more evenly than random numbers, and are the same on a redo.
-            shifts_ms = [((offset + self._salt) * _GOLDEN & 2**64 - 1) * span_ms >> 64 for offset in offsets]
-            starts_ms = dues_ms if plan.repeat or plan.expire_after_ms is not None else map(max, dues_ms, sents_ms)
-            dues_ms = list(map(add, starts_ms, shifts_ms))
-        sequences = map(self._sequence, offsets) if self.epoch else offsets
-        own_headers, delay_headers = packed_each(run.own_headers or ()), packed_each(run.delay_headers)
-        extras = _extras(plans, ids, shifts_ms)
-        columns = (dues_ms, sequences, sents_ms, keys, values, own_headers or repeat(None), extras or repeat(None))
-        timers: Sequence[Timer] = list(zip(*columns, delay_headers, strict=False))
-        # An extra packs to less than the headers that it was read from.
-        fields = chain(keys, values, own_headers, delay_headers, delay_headers if extras else ())
-        size_bytes = sum(map(length_hint, fields)) + len(timers) * FRAMING_BYTES
-        targets = run.targets
-        if max(dues_ms) - min(sents_ms) > self._max_delay_ms:
-            near = [index for index, due_ms in enumerate(dues_ms) if self._is_near(records, index, due_ms, chunk)]
+            shifts_ms = [((offset + self._salt) * _GOLDEN & 2**64 - 1) * span_ms >> 64 for offset in records.offsets]
+            is_exact = plan.repeat or plan.expire_after_ms is not None
+            starts_ms = dues_ms if is_exact else map(max, dues_ms, records.sents_ms)
+            run = run._replace(dues_ms=list(map(add, starts_ms, shifts_ms)))
+        if max(run.dues_ms) - min(records.sents_ms) > self._max_delay_ms:
+            near = [index for index, due_ms in enumerate(run.dues_ms) if self._is_near(records, index, due_ms, chunk)]
             if not near:
                 return
-            pick = picker(near)
-            plans, timers, targets, ids = pick(plans), pick(timers), pick(targets), ids and pick(ids)
-        chunk.weight += size_bytes + len(timers) * TIMER_WEIGHT
-        for target, pick in pickers(targets).items():
-            group = chunk.groups.get(target) or chunk.groups.setdefault(target, Group())
-            group.add(target, pick(plans), pick(timers), ids and pick(ids))
-            group.most_bytes = max(group.most_bytes, size_bytes)
+            run, shifts_ms = run.pick(near), shifts_ms and [shifts_ms[index] for index in near]
+        offsets = run.records.offsets
+        sequences = list(map(self._sequence, offsets)) if self.epoch else offsets
+        chunk.weight += add_parts(chunk.groups, run, sequences, shifts_ms)
 
     def _is_near(self, records: Records, index: int, due_ms: int, chunk: Chunk) -> bool:
         try:
@@ -230,17 +169,3 @@ class Inbox:
 
     def _sequence(self, offset: int) -> int:
         return (self.epoch << OFFSET_BITS) + offset
-
-
-def _extras(
-    plans: Sequence[Plan], ids: Sequence[bytes | None] | None, shifts_ms: Iterable[int]
-) -> Iterator[Extra | None] | None:
-    plan = plans[0]
-    has_options = plan.partition is not None or plan.expire_after_ms is not None or plan.repeat is not None
-    if plan.action is Action.CANCEL or not (ids or has_options):
-        return None
-    partitions = repeat(-1) if plan.partition is None else map(_partition, plans)
-    options = (partitions, map(_expire_after, plans), map(_repeat, plans)) if has_options else ()
-    is_shifted = bool(ids and has_options and plan.jitter_ms)
-    extras = map(Extra, ids or repeat(None), *options, *([shifts_ms] if is_shifted else []))
-    return repeat(next(extras)) if not is_shifted and is_constant(plans) and is_constant(ids or [None]) else extras

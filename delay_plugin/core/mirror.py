@@ -10,6 +10,7 @@ import msgspec
 from delay_plugin.core.checkpoint import Checkpoint, unpack
 from delay_plugin.core.ids import ENDINGS_KEY, endings_decoder, waiting_rows
 from delay_plugin.errors import invariant
+from delay_plugin.wheel.bundle import labels_of
 from delay_plugin.wheel.digest import FEWEST_DIGESTED
 from delay_plugin.wheel.page import SPOT_BYTES, Codec, Marks, Spot
 from delay_plugin.wheel.rows import (
@@ -24,6 +25,7 @@ from delay_plugin.wheel.rows import (
     WHEEL,
     Changes,
     Rows,
+    Write,
 )
 
 _KEY_BYTES: Final = {CHECKPOINT: 1, ENDINGS: ENDINGS_KEY.size, MARKS: 1 + SPOT_BYTES, PAGE: 1 + SPOT_BYTES, QUEUE: 5}
@@ -43,10 +45,10 @@ class Bookmark(msgspec.Struct, array_like=True):
 
 @dataclass(slots=True)
 class Staged:
-    """Changelog records, the rows that follow from them, and the bookmark that will hold once both are written."""
+    """Changelog records, a write of the rows that follow from them, and the bookmark that will hold after both."""
 
     records: Changes
-    rows: Changes
+    write: Write
     bookmark: Bookmark
 
 
@@ -86,13 +88,11 @@ class Mirror:
                     rows[DIGEST + key[1:]] = None
             elif kind == MARKS and (value is None or Marks.from_bytes(value).is_thin(Spot.from_bytes(key, 1))):
                 rows[THIN + key[1:]] = None if value is None else b""
-        return Staged(records, rows, bookmark)
+        return Staged(records, self.rows.prepare(rows), bookmark)
 
     def write(self, staged: Staged, changelog_id: str, next_offset: int) -> None:
         staged.bookmark.changelog_id, staged.bookmark.next_offset = changelog_id, next_offset
-        staged.rows.update(staged.records)
-        staged.rows[BOOKMARK] = msgspec.msgpack.encode(staged.bookmark)
-        self.rows.write(staged.rows)
+        staged.write(staged.records | {BOOKMARK: msgspec.msgpack.encode(staged.bookmark)})
         self.bookmark = staged.bookmark
 
     def replay(self, log: Iterable[tuple[bytes, bytes | None]], changelog_id: str, next_offset: int) -> None:
@@ -108,7 +108,7 @@ class Mirror:
         for key, value in records.items():
             if value and key[:1] == PAGE and (spot := Spot.from_bytes(key, 1)).has_ids:
                 page = codec.page(value)
-                index_rows.update(waiting_rows(page.target, spot, page.timers))
+                index_rows.update(waiting_rows(spot, *labels_of(page.target, page.timers)))
             elif value and key[:1] == ENDINGS:
                 index_rows.update(codec.unpack(value, endings_decoder))
             elif key[:1] == ENDINGS and (stored := self.rows.get(key)):
@@ -123,4 +123,4 @@ class Mirror:
 
     def swept(self) -> None:
         self.bookmark.needs_sweep = False
-        self.write(Staged({}, {}, self.bookmark), self.bookmark.changelog_id, self.bookmark.next_offset)
+        self.write(Staged({}, self.rows.write, self.bookmark), self.bookmark.changelog_id, self.bookmark.next_offset)

@@ -10,7 +10,7 @@ from delay_plugin.core.target import Target
 from delay_plugin.protocol import names
 from delay_plugin.protocol.names import Header
 from delay_plugin.protocol.refusal import Code, Refusal
-from delay_plugin.wheel.timer import EXTRA, KEY, NEVER, SEQUENCE, VALUE, Timer, as_list, due_ms, sent_headers
+from delay_plugin.wheel.timer import EXTRA, KEY, NEVER, SEQUENCE, VALUE, Timer, due_ms, sent_headers
 
 # The arguments of confluent-kafka's `produce`, by position, which is fastest:
 # topic, value, key, partition, two callbacks, timestamp, headers.
@@ -64,7 +64,7 @@ class Delivery:
                 if extra.id is not None:
                     headers.append((names.DELAYED_ID, extra.id))
             if own_headers:
-                headers = as_list(own_headers) + headers
+                headers = own_headers + headers
             produce(target, value, key, partition, None, None, 0, headers)
 
     def split(self, now_ms: int) -> tuple[Self, Self]:

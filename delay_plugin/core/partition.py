@@ -14,9 +14,10 @@ from delay_plugin.core.book import Book
 from delay_plugin.core.control import Forward, Forwards, Hold
 from delay_plugin.core.firing import Firing
 from delay_plugin.core.gates import FACTS_POLL_MS, MOST_TARGETS, Closed, Gates, Wait
-from delay_plugin.core.inbox import Chunk, Group, Inbox
+from delay_plugin.core.inbox import Chunk, Inbox
 from delay_plugin.core.layout import Layout
 from delay_plugin.core.mirror import Mirror, Staged
+from delay_plugin.core.parts import Group
 from delay_plugin.core.target import Health, Target
 from delay_plugin.core.upkeep import Upkeep
 from delay_plugin.settings import Settings

@@ -10,11 +10,11 @@ from typing import Final
 from delay_plugin import clock
 from delay_plugin.ops.job import Job, Steps
 from delay_plugin.ops.messages import MOST_TARGETS, OTHER_TARGETS, AskHistogram, TargetStats
-from delay_plugin.ops.pages import Pages, decode_timer, end_ms, gone, position_of
+from delay_plugin.ops.pages import Pages, end_ms, gone, position_of
 from delay_plugin.ops.results import add_up
 from delay_plugin.ops.selection import Selection
 from delay_plugin.wheel.page import Spot
-from delay_plugin.wheel.timer import DUE_MS
+from delay_plugin.wheel.timer import filed_ms
 
 # Of the pages that may reach across an edge, this many are read, or one for each edge, and stand for the rest.
 SAMPLE_PAGES: Final = 48
@@ -76,7 +76,7 @@ def _buckets(job: Job, pages: Pages, numbers: list[int], edges_ms: list[int]) ->
     for spot, stands_for in sample:
         if timers := pages.packed_timers(spot):
             waiting = ~gone(job.partition.book, spot) & (1 << spot.length) - 1
-            ends, last_ms = [0], decode_timer(timers[-1])[DUE_MS]
+            ends, last_ms = [0], filed_ms(timers[-1])
             first, last = bisect_right(edges_ms, spot.first_ms), bisect_right(edges_ms, last_ms)
             for edge_ms in edges_ms[first : last + 1]:
                 ends.append(position_of(timers, edge_ms))

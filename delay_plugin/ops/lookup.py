@@ -6,15 +6,15 @@ from itertools import takewhile
 from typing import Final
 
 from delay_plugin.core.checkpoint import offset_of
-from delay_plugin.core.ids import identity_of
 from delay_plugin.ops.job import Job, Steps
 from delay_plugin.ops.messages import MOST_TIMERS, AskIdentity, AskList, Ended, Place, TimerInfo
-from delay_plugin.ops.pages import decode_timer, end_ms, gone, position_of, positions_left
+from delay_plugin.ops.pages import end_ms, gone, position_of, positions_left
 from delay_plugin.protocol.durations import format_duration
 from delay_plugin.protocol.instants import format_instant
 from delay_plugin.protocol.repeats import Repeat
+from delay_plugin.wheel.identity import identity_of
 from delay_plugin.wheel.page import Spot
-from delay_plugin.wheel.timer import DUE_MS, NEVER, SEQUENCE, Extra, Timer, as_list, due_ms
+from delay_plugin.wheel.timer import DUE_MS, NEVER, SEQUENCE, Extra, Timer, due_ms, unpack_timer
 
 NAME_BYTES: Final = 256
 HEADER_BYTES: Final = 64
@@ -43,7 +43,7 @@ def listing(job: Job, question: AskList) -> Steps:
             target, found = partition.book.queues[spot.queue].target, 0
             too_soon = (1 << position_of(packed, max(after[0], selection.due_from_ms))) - 1
             for position in positions_left(spot, gone(partition.book, spot) | too_soon):
-                timer = decode_timer(packed[position])
+                timer = unpack_timer(packed[position])
                 place = timer[DUE_MS], partition.number, timer[SEQUENCE]
                 if place >= bound or found == most:
                     break
@@ -58,7 +58,7 @@ def listing(job: Job, question: AskList) -> Steps:
 
 def identity(job: Job, question: AskIdentity) -> Steps:
     book = job.partition.book
-    row = book.mirror.rows.get(identity_of(question.target.encode(), question.key, question.id))
+    row = book.mirror.rows.get(identity_of(question.target, question.key, question.id))
     if row and (found := book.ids.locate(row)):
         queue, spot, position = found
         job.answer.timers = [_info(queue.target, job.partition.number, book.shelf.timers(spot)[position])]
@@ -70,7 +70,7 @@ def identity(job: Job, question: AskIdentity) -> Steps:
 
 def _info(target: str, partition: int, timer: Timer) -> TimerInfo:
     at_ms, sequence, sent_ms, key, value, own_headers, extra, _ = timer
-    extra, headers = extra or Extra(), as_list(own_headers)
+    extra, headers = extra or Extra(), own_headers or []
     short_key, short_id = key and key[:NAME_BYTES], extra.id and extra.id[:NAME_BYTES]
     short_headers = [(name[:HEADER_BYTES], data and data[:HEADER_BYTES]) for name, data in headers[:MOST_HEADERS]]
     return TimerInfo(

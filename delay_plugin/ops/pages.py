@@ -18,13 +18,11 @@ from delay_plugin.core.partition import Partition
 from delay_plugin.ops.selection import Selection
 from delay_plugin.wheel.digest import rules_out
 from delay_plugin.wheel.levels import LOOSE, SLOT_BITS
-from delay_plugin.wheel.page import Marks, Page, Spot
+from delay_plugin.wheel.page import Marks, Spot, page_decoder
 from delay_plugin.wheel.rows import DIGEST, MARKS, PAGE, WHEEL, scan
-from delay_plugin.wheel.timer import DUE_MS, NEVER, StoredTimer, Timer
+from delay_plugin.wheel.timer import NEVER, Timer, filed_ms
 
-_page_decoder: Final = msgspec.msgpack.Decoder(Page)
 _cut_decoder: Final = msgspec.msgpack.Decoder(tuple[str, list[msgspec.Raw]])
-decode_timer: Final = msgspec.msgpack.Decoder(StoredTimer).decode
 
 
 def end_ms(spot: Spot) -> int:
@@ -49,7 +47,7 @@ def positions_left(spot: Spot, gone_bits: int) -> Iterable[int]:
 
 def position_of(packed: list[msgspec.Raw], at_ms: int) -> int:
     """Of the first timer that is filed at or after this time."""
-    return bisect_left(packed, at_ms, key=lambda raw: decode_timer(raw)[DUE_MS])
+    return bisect_left(packed, at_ms, key=filed_ms)
 
 
 class Pages:
@@ -90,10 +88,10 @@ class Pages:
     def timers(self, spot: Spot) -> list[Timer]:
         """All of a page's timers, waiting or not. None of them if the page is no more, or cannot have a match."""
         packed = self._packed(spot)
-        return _page_decoder.decode(packed).timers if packed else []
+        return page_decoder.decode(packed).timers if packed else []
 
     def packed_timers(self, spot: Spot) -> list[msgspec.Raw]:
-        """The same for `decode_timer`, which is cheaper if only a few are needed."""
+        """The same for `unpack_timer`, which is cheaper if only a few are needed."""
         packed = self._packed(spot)
         return _cut_decoder.decode(packed)[1] if packed else []
 

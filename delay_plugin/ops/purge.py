@@ -8,7 +8,6 @@ from typing import Final
 from delay_plugin.core.batch import Batch
 from delay_plugin.core.book import Book
 from delay_plugin.core.checkpoint import OFFSET_BITS
-from delay_plugin.core.ids import identities_of
 from delay_plugin.core.partition import Edit
 from delay_plugin.ops.job import Job, Pause, Steps
 from delay_plugin.ops.messages import AskCount, AskPurge
@@ -16,6 +15,7 @@ from delay_plugin.ops.pages import gone, positions_left
 from delay_plugin.ops.resend import as_it_stands
 from delay_plugin.ops.selection import Selection
 from delay_plugin.protocol.refusal import Code, Refusal
+from delay_plugin.wheel.identity import identities_of
 from delay_plugin.wheel.page import Spot
 from delay_plugin.wheel.timer import EXTRA, KEY, SEQUENCE, VALUE, Timer
 
@@ -95,7 +95,7 @@ class _Doomed:
                 timer_ids.append(extra.id)
             if not erase:
                 batch.refuse(queue.target, as_it_stands(timer), _PURGED)
-        book.ids.endings.update(dict.fromkeys(identities_of(queue.target.encode(), keys, timer_ids)))
+        book.ids.endings.update(dict.fromkeys(identities_of(queue.target, keys, timer_ids)))
         if dead:
             queue.kill(spot, dead, dead_bytes)
         if erase:

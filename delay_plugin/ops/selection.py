@@ -5,7 +5,7 @@ from fnmatch import fnmatchcase
 import msgspec
 
 from delay_plugin.protocol.names import Header
-from delay_plugin.wheel.timer import EXTRA, KEY, NEVER, OWN_HEADERS, SENT_MS, Timer, as_list, due_ms
+from delay_plugin.wheel.timer import EXTRA, KEY, NEVER, OWN_HEADERS, SENT_MS, Timer, due_ms
 
 
 class Selection(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -38,7 +38,7 @@ class Selection(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_
     def has_timer(self, timer: Timer) -> bool:
         """Leaves the target to the caller, who knows it for a whole page."""
         extra = timer[EXTRA]
-        headers = as_list(timer[OWN_HEADERS]) if self.headers else None
+        headers = timer[OWN_HEADERS] if self.headers else None
         return self.has(timer[KEY], extra.id if extra else None, headers, due_ms(timer), timer[SENT_MS])
 
     def has(

@@ -49,10 +49,17 @@ class Run(NamedTuple):
     # Records share a plan wherever only its target would differ, so that one is not to be used.
     plans: Sequence[Plan]
     targets: Sequence[str]
-    dues_ms: list[int]
+    dues_ms: Sequence[int]
     ids: Sequence[bytes | None] | None
-    delay_headers: Iterable[Sequence[Header]]
-    own_headers: Iterable[Sequence[Header]] | None
+    # A column for each header.
+    delay_headers: list[list[Header]]
+    own_headers: list[list[Header]]
+
+    def pick(self, indexes: list[int]) -> "Run":
+        pick, headers = picker(indexes), (self.delay_headers, self.own_headers)
+        ours, theirs = ([list(pick(column)) for column in columns] for columns in headers)
+        plans, targets, dues_ms = map(pick, (self.plans, self.targets, self.dues_ms))
+        return Run(self.records.pick(indexes), plans, targets, dues_ms, self.ids and pick(self.ids), ours, theirs)
 
 
 class Refused(NamedTuple):
@@ -160,7 +167,7 @@ def _run(records: Records, headers: list[list[Header]]) -> Run:
     else:
         plans, dues_ms = [form.plan] * len(targets), _dues_ms(form, times, records.sents_ms)
     ours, theirs = layout.split(columns)
-    return Run(records, plans, targets, dues_ms, ids, _rows(ours), _rows(theirs) if theirs else None)
+    return Run(records, plans, targets, dues_ms, ids, list(map(_value, ours)), list(map(_value, theirs)))
 
 
 def _dues_ms(form: Form, times: list[Header], sents_ms: Sequence[int]) -> list[int]:
@@ -173,7 +180,3 @@ def _dues_ms(form: Form, times: list[Header], sents_ms: Sequence[int]) -> list[i
 
 def _read_each(read: Callable[[bytes | None], H], column: list[Header]) -> list[H]:
     return [read(column[0][1])] * len(column) if is_constant(column) else list(map(read, map(_value, column)))
-
-
-def _rows(columns: list[tuple[str, list[Header]]]) -> Iterator[tuple[Header, ...]]:
-    return zip(*map(_value, columns), strict=True)

@@ -3,6 +3,8 @@
 from bisect import bisect_left, bisect_right, insort
 from collections.abc import Mapping
 
+from delay_plugin.wheel.rows import Changes, Write
+
 
 class MemoryRows:
     def __init__(self) -> None:
@@ -30,6 +32,9 @@ class MemoryRows:
                 self._values[key] = value
             elif self._values.pop(key, None) is not None:
                 del self._keys[bisect_left(self._keys, key)]
+
+    def prepare(self, changes: Changes) -> Write:
+        return lambda more: self.write(changes | more)
 
     def clear(self) -> None:
         self._values, self._keys = {}, []

@@ -6,6 +6,7 @@ one column family, so whatever a crash leaves is a state that the partition once
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Final, cast
 
@@ -25,6 +26,7 @@ from rocksdict import (
 
 from delay_plugin.errors import InvariantError, SetupError
 from delay_plugin.overlap import in_halves
+from delay_plugin.wheel.rows import Changes, Write
 
 MEMTABLE_BYTES: Final = 16 << 20
 CACHE_BYTES: Final = 32 << 20
@@ -185,15 +187,29 @@ class PartitionRows:
         return found[2:] if found.startswith(self._prefix) else b""
 
     def write(self, changes: Mapping[bytes, bytes | None]) -> None:
-        batch, prefix = WriteBatch(raw_mode=True), self._prefix
+        self._write(WriteBatch(raw_mode=True), False, changes)
+
+    def prepare(self, changes: Changes) -> Write:
+        # Thousands of index rows are cheaper to copy, and to free, now than once they have left the processor's cache.
+        batch = WriteBatch(raw_mode=True)
+        return partial(self._write, batch, self._add(batch, changes))
+
+    def _write(self, batch: WriteBatch, has_deletions: bool, more: Mapping[bytes, bytes | None]) -> None:
+        if self._add(batch, more) or has_deletions:
+            self._database.has_garbage = True
+        self._database.write(batch)
+
+    def _add(self, batch: WriteBatch, changes: Mapping[bytes, bytes | None]) -> bool:
+        """Returns whether any row is to be deleted."""
+        prefix, has_deletions = self._prefix, False
         # In order, each key goes into the memtable next to the last one, which is several times faster.
         for key in sorted(changes):
             if (value := changes[key]) is None:
                 del batch[prefix + key]
-                self._database.has_garbage = True
+                has_deletions = True
             else:
                 batch[prefix + key] = value
-        self._database.write(batch)
+        return has_deletions
 
     def clear(self) -> None:
         if self.keys(b"", b"\xff", 1):

@@ -5,20 +5,19 @@ that is too short to be worth a row. Those are searched in full.
 """
 
 import struct
-from operator import itemgetter
-from typing import Final
+from collections.abc import Sequence
+from typing import Any, Final
 from zlib import crc32
-
-from delay_plugin.wheel.timer import KEY, Timer
 
 FEWEST_DIGESTED: Final = 16
 
-_key = itemgetter(KEY)
+
+def key_sums_of(keys: Sequence[Any]) -> list[int]:
+    return list(map(crc32, keys if all(keys) else (key or b"" for key in keys)))
 
 
-def digest_of(timers: list[Timer]) -> bytes:
-    sums = list(map(crc32, filter(None, map(_key, timers))))
-    return struct.pack(f">{len(sums)}I", *sums)
+def digest_of(key_sums: Sequence[int]) -> bytes:
+    return struct.pack(f">{len(key_sums)}I", *key_sums) if any(key_sums) else b""
 
 
 def rules_out(digest: bytes | None, key: bytes) -> bool:

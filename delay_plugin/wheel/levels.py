@@ -15,10 +15,10 @@ Slots are ranges of absolute time and are stored in order, so no level wraps aro
 """
 
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Final
 
-from delay_plugin.wheel.timer import DUE_MS, Timer
+from delay_plugin.wheel.timer import filed_ms
 
 SLOT_BITS: Final = (12, 17, 22, 27, 32, 37)
 
@@ -42,14 +42,14 @@ def cascade_ms(level: int, first_ms: int) -> int:
     return (first_ms >> bits << bits) - (1 << bits - 2)
 
 
-def by_slot(timers: list[Timer], now_ms: int) -> Iterator[list[Timer]]:
-    """Cut sorted timers wherever a slot ends."""
+def by_slot(packed: Sequence[bytes], now_ms: int) -> Iterator[tuple[int, int]]:
+    """Where each slot's timers start and end among these, which are sorted."""
     start, level = 0, 0
-    while start < len(timers):
-        first_ms = timers[start][DUE_MS]
+    while start < len(packed):
+        first_ms = filed_ms(packed[start])
         while level + 1 < LOOSE and cascade_ms(level + 1, first_ms) > now_ms:
             level += 1
         bits = SLOT_BITS[level]
-        end = bisect_left(timers, ((first_ms >> bits) + 1 << bits,), start)
-        yield timers[start:end]
+        end = bisect_left(packed, (first_ms >> bits) + 1 << bits, start + 1, key=filed_ms)
+        yield start, end
         start = end

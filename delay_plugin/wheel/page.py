@@ -1,8 +1,10 @@
 """A page: an immutable, sorted run of one target's timers. It is one changelog record and one row on disk."""
 
 import struct
-from collections.abc import Iterable, Iterator
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Final, NamedTuple, Self, TypeVar
 
 import msgspec
@@ -35,7 +37,7 @@ class Page(msgspec.Struct, array_like=True, gc=False):
     timers: list[StoredTimer]
 
 
-_decoder: Final = msgspec.msgpack.Decoder(Page)
+page_decoder: Final = msgspec.msgpack.Decoder(Page)
 
 
 class Spot(NamedTuple):
@@ -99,17 +101,16 @@ def weight_of(timers: list[Timer]) -> int:
     return sum(len(timer[VALUE] or b"") + TIMER_WEIGHT for timer in timers)
 
 
-def by_size(target: str, timers: list[Timer], most_bytes: int) -> Iterator[tuple[list[Timer], bytes]]:
-    """Cut timers into runs that pack to at most `most_bytes`, or hold one timer. Yields each with its page."""
-    start = 0
-    length = most_bytes // len(pack(timers[0])) * 7 // 8 if len(timers) > 1 else 1
-    while start < len(timers):
-        run = timers[start : start + max(1, min(length, PAGE_TIMERS))]
-        packed = pack(Page(target, run))
-        if len(packed) <= most_bytes or len(run) == 1:
-            yield run, packed
-            start += len(run)
-        length = len(run) * most_bytes // len(packed) * 7 // 8
+def by_size(target: str, packed: Sequence[bytes], most_bytes: int) -> Iterator[tuple[int, int, bytes]]:
+    """Cut packed timers into pages of at most `most_bytes`, or of one timer. Yields each after its start and end."""
+    # An empty page less its last byte, then msgpack's mark of an array whose length is in the next two.
+    head = pack(Page(target, []))[:-1] + b"\xdc"
+    start, sums = 0, list(accumulate(map(len, packed), initial=0))
+    while start < len(packed):
+        end = bisect_right(sums, sums[start] + most_bytes - len(head) - 2, start + 2) - 1
+        end = min(end, start + PAGE_TIMERS)
+        yield start, end, b"".join((head, (end - start).to_bytes(2), *packed[start:end]))
+        start = end
 
 
 class Codec:
@@ -137,4 +138,4 @@ class Codec:
             raise InvariantError(f"a stored record is damaged: {error}") from error
 
     def page(self, data: bytes) -> Page:
-        return self.unpack(data, _decoder)
+        return self.unpack(data, page_decoder)

@@ -21,10 +21,11 @@ import msgspec
 
 from delay_plugin.errors import invariant
 from delay_plugin.wheel import levels
+from delay_plugin.wheel.bundle import Bundle
 from delay_plugin.wheel.level import Level
 from delay_plugin.wheel.page import TIMER_WEIGHT, Spot, by_size
 from delay_plugin.wheel.shelf import NewPage, Shelf
-from delay_plugin.wheel.timer import DUE_MS, EXTRA, NEVER, SEQUENCE, Timer
+from delay_plugin.wheel.timer import DUE_MS, EXTRA, NEVER, Timer, filed_ms, place_of
 
 # Every take looks at every open page, so with more than this it is cheaper to merge them into a few.
 MOST_OPEN: Final = 512
@@ -34,8 +35,6 @@ FEWEST_TO_CUT: Final = 256
 FORESEEN: Final = 32
 
 _due = itemgetter(DUE_MS)
-_sequence = itemgetter(SEQUENCE)
-_extra = itemgetter(EXTRA)
 
 
 class QueueState(msgspec.Struct, array_like=True):
@@ -91,15 +90,14 @@ class Queue:
     def next_cascade_ms(self) -> int:
         return min((levels.cascade_ms(h.level, h.first_ms) for h in self._heads() if h.level), default=NEVER)
 
-    def file(self, timers: list[Timer], now_ms: int) -> None:
-        """Add timers, in any order. Takes the list over."""
-        self.state.waiting += len(timers)
+    def file(self, timers: Bundle, now_ms: int) -> None:
+        """Add one timer or more, in any order."""
+        self.state.waiting += len(timers.packed)
         self.stopped_at_ms = None
-        # Input comes in sequence, and two stable sorts on integers take half the time of one that compares tuples.
-        timers.sort(key=_sequence)
-        timers.sort(key=_due)
-        self._floor_ms = min(self._floor_ms, timers[0][DUE_MS])
-        if len(timers) < FEWEST_TO_CUT and timers[0][DUE_MS] > now_ms + 2 * levels.LOOSE_LEAD_MS:
+        timers = timers.in_order()
+        first_ms = filed_ms(timers.packed[0])
+        self._floor_ms = min(self._floor_ms, first_ms)
+        if len(timers.packed) < FEWEST_TO_CUT and first_ms > now_ms + 2 * levels.LOOSE_LEAD_MS:
             self._add_pages(timers, loose=True)
         else:
             self._add_by_slot(timers, now_ms)
@@ -154,8 +152,7 @@ class Queue:
                     break
                 timers += self._drain(head)
                 weight -= head.weight
-            timers.sort()
-            self._add_by_slot(timers, now_ms)
+            self._refile(timers, now_ms)
         return weight
 
     def rewrite(self, spots: Iterable[Spot], now_ms: int) -> None:
@@ -163,8 +160,7 @@ class Queue:
         timers: list[Timer] = []
         for spot in spots:
             timers += self._drain(spot)
-        timers.sort()
-        self._add_by_slot(timers, now_ms)
+        self._refile(timers, now_ms)
 
     def trim(self) -> None:
         """Call once the batch is on disk."""
@@ -258,18 +254,23 @@ class Queue:
         self.state.taken.pop(spot.number, None)
         self._shelf.remove(spot)
 
-    def _add_by_slot(self, timers: list[Timer], now_ms: int) -> None:
-        for slot in levels.by_slot(timers, now_ms):
-            self._add_pages(slot, loose=False)
+    def _refile(self, timers: list[Timer], now_ms: int) -> None:
+        timers.sort()
+        self._add_by_slot(Bundle.of(self.target, timers), now_ms)
 
-    def _add_pages(self, timers: list[Timer], *, loose: bool) -> None:
+    def _add_by_slot(self, timers: Bundle, now_ms: int) -> None:
+        for slot in levels.by_slot(timers.packed, now_ms):
+            self._add_pages(timers.part(*slot), loose=False)
+
+    def _add_pages(self, timers: Bundle, *, loose: bool) -> None:
         shelf = self._shelf
-        for run, packed in by_size(self.target, timers, shelf.page_bytes):
-            level = levels.level_of(run[0][DUE_MS], run[-1][DUE_MS])
+        for start, end, packed in by_size(self.target, timers.packed, shelf.page_bytes):
+            run = timers.part(start, end)
+            first = place_of(run.packed[0])
+            level = levels.level_of(first[0], filed_ms(run.packed[-1]))
             if loose and level:
                 level = levels.LOOSE
-            has_ids = any(map(_extra, run)) and any(map(_has_id, run))
-            spot = Spot(self.number, level, *run[0][:2], shelf.take_number(), len(run), len(packed), has_ids)
+            spot = Spot(self.number, level, *first, shelf.take_number(), end - start, len(packed), any(run.identities))
             shelf.added[spot] = NewPage(run, packed)
             if level not in self._levels:
                 self._levels[level] = Level(shelf, self._open, spot, on_disk=False)

@@ -1,10 +1,11 @@
 """The ordered key-value store that one partition lives in, and what the first byte of each key means."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Final, Protocol
 
 # A value of None deletes its key.
 Changes = dict[bytes, bytes | None]
+Write = Callable[[Changes], None]
 
 # These rows are copies of changelog records.
 CHECKPOINT: Final = b"c"
@@ -35,6 +36,9 @@ class Rows(Protocol):
 
     def write(self, changes: Mapping[bytes, bytes | None]) -> None:
         """All or nothing. A crash may lose the latest writes, but never an earlier one and not a later."""
+
+    def prepare(self, changes: Changes) -> Write:
+        """Returns what writes these changes together with more. Until that is called, no row changes."""
 
     def clear(self) -> None: ...
 

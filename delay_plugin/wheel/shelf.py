@@ -5,14 +5,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from delay_plugin.errors import invariant
-from delay_plugin.wheel.page import Codec, Marks, Spot
+from delay_plugin.wheel.bundle import Bundle
+from delay_plugin.wheel.page import Codec, Marks, Spot, page_decoder
 from delay_plugin.wheel.rows import MARKS, PAGE, WHEEL, Changes, Rows
 from delay_plugin.wheel.timer import Timer
 
 
 @dataclass(slots=True)
 class NewPage:
-    timers: list[Timer]
+    timers: Bundle
     packed: bytes
 
 
@@ -48,7 +49,7 @@ class Shelf:
 
     def timers(self, spot: Spot) -> list[Timer]:
         if new := self.added.get(spot):
-            return new.timers
+            return page_decoder.decode(new.packed).timers
         if spot in self._unpacked:
             return self._unpacked.pop(spot)
         timers: list[Timer] = self.codec.page(self.rows.get(PAGE + spot.to_bytes()) or b"").timers

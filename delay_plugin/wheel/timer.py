@@ -1,10 +1,11 @@
 """A timer, as it is held in memory and in pages.
 
-It is a plain tuple, because a million of them are built, sorted and packed every few seconds, and tuples do all three
+It is a plain tuple, because a million of them are unpacked, merged and sent every few seconds, and tuples do all three
 in C. Its first two fields are unique within a partition, so tuples sort by due time and then in the order sent.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
+from itertools import repeat
 from typing import Any, Final
 
 import msgspec
@@ -29,9 +30,14 @@ class Extra(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, gc
     refused_ms: int | None = None
 
 
-# Two fields hold headers, as a list or still packed: the user's own, if any, and last the delay headers as they were
-# sent. Only a dead letter needs those, so pages leave them packed.
-Timer = tuple[int, int, int, bytes | None, bytes | None, Any, Extra | None, Any]
+class _Start(msgspec.Struct, array_like=True, gc=False):
+    due_ms: int
+    sequence: int
+
+
+# Two fields hold headers: the user's own, if any, and last the delay headers as they were sent. Only a dead letter
+# needs those, so unpacking leaves them packed.
+Timer = tuple[int, int, int, bytes | None, bytes | None, list[Header] | None, Extra | None, Any]
 StoredTimer = tuple[int, int, int, bytes | None, bytes | None, list[Header] | None, Extra | None, msgspec.Raw]
 
 DUE_MS: Final = 0
@@ -44,11 +50,11 @@ EXTRA: Final = 6
 DELAY_HEADERS: Final = 7
 
 NEVER: Final = 2**62
-# The most that a packed timer takes beside its key, value, headers and extra.
-FRAMING_BYTES: Final = 40
 
-pack: Final = msgspec.msgpack.Encoder().encode
-_cut: Final = msgspec.msgpack.Decoder(list[msgspec.Raw]).decode
+_encoder: Final = msgspec.msgpack.Encoder()
+pack: Final = _encoder.encode
+unpack_timer: Final = msgspec.msgpack.Decoder(StoredTimer).decode
+_unpack_start: Final = msgspec.msgpack.Decoder(_Start).decode
 _unpack_headers: Final = msgspec.msgpack.Decoder(list[Header]).decode
 
 
@@ -58,9 +64,19 @@ def due_ms(timer: Timer) -> int:
     return timer[DUE_MS] if extra is None or extra.was_due_ms is None else extra.was_due_ms
 
 
-def packed_each(headers: Iterable[Sequence[Header]]) -> list[msgspec.Raw]:
-    """Each record's headers as one object, not three for each header. Those would be out of the cache when filed."""
-    return _cut(pack(list(headers)))
+def pack_each(timers: Iterable[object]) -> list[bytes]:
+    """Through one buffer, since `pack` returns objects that are up to half empty."""
+    buffer = bytearray()
+    return [b"" + buffer for _ in map(_encoder.encode_into, timers, repeat(buffer))]
+
+
+def filed_ms(packed: bytes | msgspec.Raw) -> int:
+    return _unpack_start(packed).due_ms
+
+
+def place_of(packed: bytes) -> tuple[int, int]:
+    """A packed timer's first two fields."""
+    return msgspec.structs.astuple(_unpack_start(packed))
 
 
 def as_list(headers: list[Header] | msgspec.Raw | None) -> list[Header]:
@@ -69,7 +85,7 @@ def as_list(headers: list[Header] | msgspec.Raw | None) -> list[Header]:
 
 def sent_headers(timer: Timer) -> list[Header]:
     """The delay headers that the record came with, then the user's own."""
-    return as_list(timer[DELAY_HEADERS]) + as_list(timer[OWN_HEADERS])
+    return as_list(timer[DELAY_HEADERS]) + (timer[OWN_HEADERS] or [])
 
 
 def refiled(timer: Timer, at_ms: int, extra: Extra) -> Timer:

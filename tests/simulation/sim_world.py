@@ -10,13 +10,13 @@ from sim_worker import Worker
 from sim_workload import DAY, HOUR, MAX_DELAY_MS, MINUTE, SECOND, SPANS_MS, TARGETS, Workload
 
 from delay_plugin.core import book, control, ids, scheduler, upkeep
-from delay_plugin.core.ids import identity_of
 from delay_plugin.core.layout import Layout
 from delay_plugin.core.partition import Edit
 from delay_plugin.core.target import Health
 from delay_plugin.protocol.refusal import Code, Refusal
 from delay_plugin.settings import Cluster, Settings
 from delay_plugin.wheel import level, page, queue
+from delay_plugin.wheel.identity import identity_of
 from delay_plugin.wheel.page import Spot
 from delay_plugin.wheel.rows import BOOKMARK, CHECKPOINT
 from delay_plugin.wheel.timer import EXTRA, KEY
@@ -204,7 +204,7 @@ class World:
                 for timer in timers.values():
                     batch.refuse(target, timer, Refusal(Code.PURGED, "An operator removed it."))
                     if timer[EXTRA] and timer[EXTRA].id:
-                        book.ids.endings[identity_of(target.encode(), timer[KEY], timer[EXTRA].id)] = None
+                        book.ids.endings[identity_of(target, timer[KEY], timer[EXTRA].id)] = None
                 book.touch(found).kill(spot, sum(1 << n for n in timers), 0)
 
         edit = Edit(apply, lambda committed: self.seen.update([f"edit {'done' if committed else 'failed'}"]))

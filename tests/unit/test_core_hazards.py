@@ -15,7 +15,6 @@ from delay_plugin.protocol.refusal import Code, Refusal
 from delay_plugin.protocol.runs import Records
 from delay_plugin.store.memory import MemoryRows
 from delay_plugin.wheel.rows import CHECKPOINT, IDENTITY, PAGE, after
-from delay_plugin.wheel.timer import pack
 
 
 def copy_of_disk(rig):
@@ -300,24 +299,13 @@ def test_jitter_does_not_revive_a_timer_that_has_expired():
     assert rig.settle() == [] and rig.codes() == ["expired"]
 
 
-@pytest.mark.parametrize(
-    "delay",
-    [
-        {"ms": 9},
-        {"ms": 9, "partition": 0},
-        {"id": "i" * 1000, "ms": 9, "action": "cancel"},
-        {"id": "i" * 1000, "cron": "@daily"},
-        {"id": 1, "ms": 9, "every": "9w", "count": "9e15", "jitter": "9w", "expire_after": "9w"},
-        {"id": 1, "cron": "@hourly", "zone": "utc", "end": "2099-01-01T00:00Z", "partition": "2e9"},
-    ],
-)
-def test_no_timer_packs_to_more_than_its_group_allows_for(delay):
-    rig = Rig()
-    rig.send("x" * 70_000, target="t", **delay)
-    inbox = rig.scheduler.partitions[0].inbox
-    inbox.add(Records(*zip((2**40, *rig.input[0][0][1:]), strict=True)), rig.now_ms)
+def test_the_rest_of_a_run_keeps_its_own_ids_and_jitter_when_one_record_is_too_far():
+    with_far, without = Rig(max_delay_ms=DAY), Rig(max_delay_ms=DAY)
+    for rig, first_ms in ((with_far, 10**30), (without, DAY // 2)):
+        for number, ms in enumerate((first_ms, 1000, 2000)):
+            rig.send(str(number), id=number, ms=ms, every="1h", jitter="1m")
+        rig.settle()
+        assert sorted(rig.run(2 * 60 * SECOND) + rig.run(HOUR)) == ["1", "1", "2", "2"]
 
-    group = inbox.chunks[0].groups["t"]
-    (timer,) = group.plain or group.named[0].timers
-
-    assert len(pack(timer)) <= group.most_bytes
+    assert with_far.codes() == ["too-far"]
+    assert with_far.delivered == without.delivered

@@ -14,7 +14,10 @@ def exercise(rows, rng):
 
     for _ in range(300):
         changes = {key(): rng.choice([None, b"", b"small", rng.randbytes(5000)]) for _ in range(rng.randrange(6))}
-        rows.write(changes)
+        early = dict(list(changes.items())[: rng.randrange(3)])
+        write = rows.prepare(early)
+        assert rows.get_many(list(early)) == list(map(expected.get, early))
+        rows.write(changes) if rng.random() < 0.5 else write({k: changes[k] for k in changes.keys() - early.keys()})
         expected = {k: v for k, v in (expected | changes).items() if v is not None}
         if rng.random() < 0.02:
             rows.clear()

@@ -56,8 +56,9 @@ def together(rows):
             yield result.records.offsets[0], result.refusal.args
             continue
         first, ids = result.plans[0], result.ids or [None] * len(result.targets)
-        own = map(list, result.own_headers) if result.own_headers else [None] * len(ids)
-        columns = result.records.offsets, result.targets, result.dues_ms, ids, result.delay_headers, own
+        own = map(list, zip(*result.own_headers, strict=True)) if result.own_headers else [None] * len(ids)
+        delay = zip(*result.delay_headers, strict=True)
+        columns = result.records.offsets, result.targets, result.dues_ms, ids, delay, own
         for plan, offset, target, due_ms, timer_id, ours, theirs in zip(result.plans, *columns, strict=False):
             asked = target, first.action, first.jitter_ms, plan.repeat, plan.partition
             yield offset, (*asked, due_ms, timer_id, list(ours), theirs)
