@@ -14,13 +14,14 @@ from delay_plugin.core.partition import Partition
 from delay_plugin.core.scheduler import Scheduler
 from delay_plugin.kafka.clients import Admin
 from delay_plugin.kafka.layout_watch import LayoutWatch
-from delay_plugin.kafka.reading import Reader, ask_offsets, offset_range, read_headers
+from delay_plugin.kafka.reading import Reader, ask_offsets, by_partition, offset_range, read_headers
 from delay_plugin.protocol.runs import Records
 
 log = structlog.get_logger()
 
-# Few enough to stay in the processor's cache, and for small records to pass the size check in one piece.
-READ_RECORDS: Final = 500
+# A read should stay in the processor's cache. That holds about this many headers, and a record takes the room of two.
+READ_HEADERS: Final = 1600
+FEWEST_READ: Final = 100
 CHUNK_BYTES: Final = 512 << 10
 READ_AHEAD_FILL: Final = 2
 # An answer lets timers with an id go for the next second, so this pace keeps them from ever waiting for one.
@@ -42,6 +43,7 @@ class Input:
         self._topic = scheduler.settings.cluster.input_topic
         self._reader = Reader(scheduler.settings.cluster, self._topic, {}, _FIXED)
         self._asked_ms = self._read_ms = 0
+        self._read_length = FEWEST_READ
         # The input topic was still the same one when a record was appended at this time.
         self._same_topic_ms = 0
         self._answers: dict[int, Future[ListOffsetsResultInfo]] = {}
@@ -72,14 +74,15 @@ class Input:
             return False
         stop_at, has_read = None, False
         while True:
-            messages, errors = self._reader.read(READ_RECORDS, 0 if stop_at else timeout_s)
+            most = self._read_length
+            messages, errors = self._reader.read(most, 0 if stop_at else timeout_s)
             stop_at = stop_at or time.monotonic() + for_s
-            runs = [(cast("int", number), list(run)) for number, run in groupby(messages, Message.partition)]
-            if (runs or errors) and not self._is_same_topic([run[-1] for _, run in runs], must_ask=bool(errors)):
+            runs = by_partition(messages)
+            if (runs or errors) and not self._is_same_topic([run[-1] for run in runs.values()], must_ask=bool(errors)):
                 self.reset()
                 time.sleep(timeout_s)
                 return has_read
-            for number, run in runs:
+            for number, run in runs.items():
                 # The chunk is the unit of admission, so it must be small in bytes too.
                 length = max(1, len(run) * CHUNK_BYTES // max(CHUNK_BYTES, sum(map(len, run))))
                 for start in range(0, len(run), length):
@@ -88,7 +91,7 @@ class Input:
             # Handling an error may start the reader anew, and those that followed it are then out of date.
             if any(map(self._handle_error, errors)):
                 return has_read
-            if len(messages) < READ_RECORDS or self._scheduler.is_full or time.monotonic() > stop_at:
+            if len(messages) < most or self._scheduler.is_full or time.monotonic() > stop_at:
                 return has_read
 
     def check_ends(self, now_ms: int) -> None:
@@ -141,6 +144,7 @@ class Input:
             list(map(Message.value, messages)),
             read_headers(messages),
         )
+        self._read_length = max(FEWEST_READ, READ_HEADERS // (2 + len(records.headers[0] or ())))
         self._scheduler.partitions[number].inbox.add(records, now_ms)
 
     def _handle_error(self, message: Message) -> bool:

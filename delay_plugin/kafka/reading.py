@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Future
 from contextlib import suppress
+from itertools import groupby
 from typing import Any, Final, cast
 
 from confluent_kafka import Consumer, IsolationLevel, KafkaError, KafkaException, Message, TopicPartition
@@ -65,6 +66,14 @@ class Reader:
             return {}
         partitions = [TopicPartition(self._topic, number) for number in self.partitions]
         return {partition.partition: partition.offset for partition in self._consumer.position(partitions)}
+
+
+def by_partition(messages: list[Message]) -> dict[int, list[Message]]:
+    """In a steady flow each fetch brings a few records, and many fetches are read together."""
+    runs: dict[Any, list[Message]] = {}
+    for number, run in groupby(messages, Message.partition):
+        runs.setdefault(number, []).extend(run)
+    return runs
 
 
 def read_headers(messages: Iterable[Message]) -> list[list[Header] | None]:
