@@ -14,7 +14,7 @@ from delay_plugin.core.ids import WAITING, Ending
 from delay_plugin.core.inbox import Chunk
 from delay_plugin.core.layout import Layout
 from delay_plugin.core.outgoing import OVERHEAD_BYTES, Record, misfit, surely_fits, too_large
-from delay_plugin.core.parts import Group, Part
+from delay_plugin.core.parts import Part
 from delay_plugin.core.target import Health, Target
 from delay_plugin.core.victims import Victims
 from delay_plugin.protocol.durations import format_duration
@@ -62,13 +62,14 @@ class Admission:
                 self._answer_stray_replace(identity, row, sent_ms)
 
     def admit(self, chunks: Iterable[Chunk], now_ms: int) -> None:
-        parts: defaultdict[str, list[Part]] = defaultdict(list)
+        by_target: defaultdict[str, list[Chunk]] = defaultdict(list)
         for chunk in chunks:
             for timer, refusal in chunk.refused:
                 self._batch.refuse("", timer, refusal)
-            for target, group in chunk.groups.items():
-                parts[target] += self._screen(target, group, chunk.read_ms)
-        for target, accepted in parts.items():
+            for target in chunk.groups:
+                by_target[target].append(chunk)
+        for target, its_chunks in by_target.items():
+            accepted = self._screen(target, its_chunks)
             new = [part.timers for part in accepted if not part.has_ids]
             if new:
                 self._batch.outcomes[target, "scheduled"] += sum(len(timers.packed) for timers in new)
@@ -84,17 +85,23 @@ class Admission:
                 forward = Forward(self._batch.partition, self._unmatched[start : start + length])
                 self._batch.control.append(forward.record())
 
-    def _screen(self, name: str, group: Group, read_ms: int) -> list[Part]:
+    def _screen(self, name: str, chunks: list[Chunk]) -> list[Part]:
         """Refuse the records that could never be delivered, and return the others."""
-        target = self._gates.facts(name) or Target()
-        # What was seen of a topic before the record was read may be out of date, so it gets the benefit of the doubt.
-        rejected = target.health is Health.REJECTED and target.checked_ms >= read_ms
-        forbidden = self._gates.forbidden(name)
-        for_all = forbidden or (Refusal(Code.TARGET_REJECTED, target.reason) if rejected else None)
+        target, forbidden = self._gates.facts(name) or Target(), self._gates.forbidden(name)
         limit = min(self._layout.input_max_bytes, largest_page_bytes(self._layout), target.max_bytes or NEVER)
-        has_partitions = group.highest_partition < (target.partitions or NEVER)
-        if not for_all and has_partitions and surely_fits(group.most_bytes, limit) and not group.may_misfit(target):
-            return group.parts
+        is_open, partitions = not forbidden and target.health is not Health.REJECTED, target.partitions or NEVER
+        accepted: list[Part] = []
+        for chunk in chunks:
+            group = chunk.groups[name]
+            fits = surely_fits(group.most_bytes, limit) and group.highest_partition < partitions
+            is_sure = is_open and fits and not (target.compacted and group.may_lack_key())
+            accepted += group.parts if is_sure else self._sift(name, chunk, target, forbidden, limit)
+        return accepted
+
+    def _sift(self, name: str, chunk: Chunk, target: Target, forbidden: Refusal | None, limit: int) -> list[Part]:
+        # What was seen of a topic before the record was read may be out of date, so it gets the benefit of the doubt.
+        rejected = target.health is Health.REJECTED and target.checked_ms >= chunk.read_ms
+        for_all = forbidden or (Refusal(Code.TARGET_REJECTED, target.reason) if rejected else None)
         is_known = name in self._book.by_target
 
         def accepts(packed: bytes, action: Action, identity: bytes) -> bool:
@@ -111,7 +118,7 @@ class Admission:
             return refusal is None
 
         accepted = []
-        for part in group.parts:
+        for part in chunk.groups[name].parts:
             verdicts = map(accepts, part.timers.packed, repeat(part.action), part.timers.identities)
             if kept := list(compress(count(), verdicts)):
                 accepted.append(part.pick(picker(kept)))
@@ -139,7 +146,8 @@ class Admission:
         are_distinct, are_new = len(rows) == len(identities), not any(rows.values())
         new: list[Bundle] = []
         steps: list[Step] = []
-        for action, sequences, timers in parts:
+        for part in parts:
+            action, sequences, timers = part.action, part.sequences, part.timers
             # A schedule of a new identity that no other record names needs no closer look.
             if action is Action.SCHEDULE and are_distinct and (are_new or not any(map(rows.get, timers.identities))):
                 new.append(timers)

@@ -1,10 +1,10 @@
 """Parsed records as packed timers, sorted by target."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import repeat
 from operator import attrgetter, length_hint
-from typing import NamedTuple, Self
+from typing import Self
 
 from msgspec import Raw
 
@@ -22,19 +22,17 @@ from delay_plugin.wheel.timer import NEVER, Extra, pack, pack_each
 _partition, _expire_after, _repeat = attrgetter("partition"), attrgetter("expire_after_ms"), attrgetter("repeat")
 
 
-class Part(NamedTuple):
+@dataclass(slots=True)
+class Part:
     """Records for one target with one action. Either all have an id, or none has."""
 
     action: Action
+    has_ids: bool
     sequences: Sequence[int]
     timers: Bundle
 
-    @property
-    def has_ids(self) -> bool:
-        return bool(self.timers.identities[0])
-
     def pick(self, pick: Picker) -> Self:
-        return self._replace(sequences=pick(self.sequences), timers=self.timers.pick(pick))
+        return replace(self, sequences=pick(self.sequences), timers=self.timers.pick(pick))
 
 
 @dataclass(slots=True)
@@ -49,10 +47,11 @@ class Group:
 
     def may_misfit(self, target: Target) -> bool:
         """Whether the target's settings could refuse one of these."""
-        if not surely_fits(self.most_bytes, target.max_bytes or NEVER):
-            return True
+        return not surely_fits(self.most_bytes, target.max_bytes or NEVER) or (target.compacted and self.may_lack_key())
+
+    def may_lack_key(self) -> bool:
         # The checksum of a missing key is zero, as next to no other is.
-        return target.compacted and not all(all(part.timers.key_sums) for part in self.parts)
+        return not all(all(part.timers.key_sums) for part in self.parts)
 
 
 def add_parts(groups: dict[str, Group], run: Run, sequences: Sequence[int], shifts_ms: Sequence[int] | None) -> int:
@@ -68,7 +67,7 @@ def add_parts(groups: dict[str, Group], run: Run, sequences: Sequence[int], shif
             identities = identities_of(target, pick(keys), pick(run.ids))
             labels = identities, list(map(length_hint, pick(values))), pick(sents_ms)
         group = groups.get(target) or groups.setdefault(target, Group())
-        group.parts.append(Part(plan.action, pick(sequences), Bundle(own, pick(key_sums), *labels)))
+        group.parts.append(Part(plan.action, bool(run.ids), pick(sequences), Bundle(own, pick(key_sums), *labels)))
         group.most_bytes = max(group.most_bytes, max(pick(sizes)))
         if plan.partition is not None:
             group.highest_partition = max(group.highest_partition, *map(_partition, pick(run.plans)))

@@ -6,7 +6,7 @@ a larger number with larger bytes.
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import reduce
+from functools import lru_cache, reduce
 from itertools import islice
 from operator import iadd, itemgetter, length_hint, lt
 from typing import Any, NamedTuple, Self
@@ -44,7 +44,7 @@ class Bundle(NamedTuple):
     def joined(cls, bundles: Sequence[Self]) -> Self:
         if len(bundles) == 1:
             return bundles[0]
-        return cls._make(reduce(iadd, columns, []) for columns in zip(*bundles, strict=True))
+        return cls(*(reduce(iadd, columns, []) for columns in zip(*bundles, strict=True)))
 
     @property
     def labels(self) -> Labels:
@@ -66,6 +66,7 @@ class Bundle(NamedTuple):
         return self.pick(itemgetter(*order))
 
 
+@lru_cache(16)
 def no_labels(length: int) -> Labels:
     return ((0,) * length,) * 3
 

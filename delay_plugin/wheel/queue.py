@@ -145,22 +145,20 @@ class Queue:
     def cascade(self, now_ms: int, weight: int) -> int:
         """Cut finer up to `weight` of the pages whose slot is about to begin. Returns the weight left."""
         for number in sorted(self._levels.keys() - {0}):
-            timers: list[Timer] = []
+            drained: list[Bundle] = []
             while weight > 0 and (head := self._levels[number].head()):
                 # Loose pages go along with the first one, early, because together they make full pages.
-                if levels.cascade_ms(number, head.first_ms) > now_ms and not (timers and number == levels.LOOSE):
+                if levels.cascade_ms(number, head.first_ms) > now_ms and not (drained and number == levels.LOOSE):
                     break
-                timers += self._drain(head)
+                drained.append(self._drain(head))
                 weight -= head.weight
-            self._refile(timers, now_ms)
+            if drained:
+                self._add_by_slot(Bundle.joined(drained).in_order(), now_ms)
         return weight
 
     def rewrite(self, spots: Iterable[Spot], now_ms: int) -> None:
         """Replace pages by ones that do not overlap and hold only the timers that still wait."""
-        timers: list[Timer] = []
-        for spot in spots:
-            timers += self._drain(spot)
-        self._refile(timers, now_ms)
+        self._add_by_slot(Bundle.joined(list(map(self._drain, spots))).in_order(), now_ms)
 
     def trim(self) -> None:
         """Call once the batch is on disk."""
@@ -176,13 +174,14 @@ class Queue:
     def _merge(self, bound: tuple[int, int], ids_until_ms: int, most: int) -> list[Timer]:
         """Take from the open pages the first `most` timers before `bound`."""
         merged: list[Timer] = []
-        ends = []
+        ends, do_overlap = [], False
         for spot, page in sorted(self._open.items(), key=lambda item: item[0].first_sequence):
             end = bisect_left(page.timers, bound, page.position)
             if end > page.position:
                 ends.append((spot, page, end))
+                do_overlap = do_overlap or (bool(merged) and merged[-1] > page.timers[page.position])
                 merged += _alive(page.timers, page.position, end, page.dead)
-        if len(ends) > 1:
+        if do_overlap:
             # Pages of different batches are now in the order sent, so the cheap sort leaves the full one little to do.
             merged.sort(key=_due)
             merged.sort()
@@ -234,13 +233,13 @@ class Queue:
         del self._open[spot]
         self._shelf.open_weight -= spot.weight
 
-    def _drain(self, spot: Spot) -> list[Timer]:
+    def _drain(self, spot: Spot) -> Bundle:
         """Drop a page and return the timers that were waiting in it."""
         if spot not in self._open:
             self._open_page(spot)
         page = self._open[spot]
         self._drop(spot)
-        return _alive(page.timers, page.position, spot.length, page.dead)
+        return Bundle.of(self.target, _alive(page.timers, page.position, spot.length, page.dead))
 
     def _drop_if_spent(self, spot: Spot, taken: int, dead: int) -> None:
         if taken + (dead >> taken).bit_count() == spot.length:
@@ -253,10 +252,6 @@ class Queue:
             self._levels[spot.level].discard(spot)
         self.state.taken.pop(spot.number, None)
         self._shelf.remove(spot)
-
-    def _refile(self, timers: list[Timer], now_ms: int) -> None:
-        timers.sort()
-        self._add_by_slot(Bundle.of(self.target, timers), now_ms)
 
     def _add_by_slot(self, timers: Bundle, now_ms: int) -> None:
         for slot in levels.by_slot(timers.packed, now_ms):
