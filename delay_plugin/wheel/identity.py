@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from hashlib import blake2b
 from itertools import compress, repeat
-from typing import Any, Final
+from typing import Any, Final, cast
 
 from delay_plugin.wheel.rows import IDENTITY
 
@@ -29,5 +29,4 @@ def identities_of(target: str, keys: Sequence[Any], ids: Sequence[Any]) -> list[
 
 
 def identity_of(target: str, key: bytes, timer_id: bytes) -> bytes:
-    identity: bytes = identities_of(target, [key], [timer_id])[0]
-    return identity
+    return cast("bytes", identities_of(target, [key], [timer_id])[0])

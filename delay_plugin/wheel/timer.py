@@ -1,7 +1,7 @@
 """A timer, as it is held in memory and in pages.
 
-It is a plain tuple, because a million of them are unpacked, merged and sent every few seconds, and tuples do all three
-in C. Its first two fields are unique within a partition, so tuples sort by due time and then in the order sent.
+It is a plain tuple, because a million of them are unpacked and sorted every few seconds, and tuples do both in C.
+Its first two fields are unique within a partition, so tuples sort by due time and then in the order sent.
 """
 
 from collections.abc import Iterable
