@@ -94,7 +94,7 @@ class Admission:
         for chunk in chunks:
             group = chunk.groups[name]
             fits = surely_fits(group.most_bytes, limit) and group.highest_partition < partitions
-            is_sure = is_open and fits and not (target.compacted and group.may_lack_key())
+            is_sure = is_open and fits and not group.may_misfit(target)
             accepted += group.parts if is_sure else self._sift(name, chunk, target, forbidden, limit)
         return accepted
 

@@ -13,7 +13,7 @@ from delay_plugin.core.target import Target
 from delay_plugin.protocol.names import Header
 from delay_plugin.protocol.request import Action
 from delay_plugin.protocol.runs import Picker, Run, is_constant, pickers
-from delay_plugin.wheel.bundle import Bundle, no_labels
+from delay_plugin.wheel.bundle import Bundle, Labels, no_labels
 from delay_plugin.wheel.digest import key_sums_of
 from delay_plugin.wheel.identity import identities_of
 from delay_plugin.wheel.page import TIMER_WEIGHT
@@ -47,11 +47,10 @@ class Group:
 
     def may_misfit(self, target: Target) -> bool:
         """Whether the target's settings could refuse one of these."""
-        return not surely_fits(self.most_bytes, target.max_bytes or NEVER) or (target.compacted and self.may_lack_key())
-
-    def may_lack_key(self) -> bool:
+        if not surely_fits(self.most_bytes, target.max_bytes or NEVER):
+            return True
         # The checksum of a missing key is zero, as next to no other is.
-        return not all(all(part.timers.key_sums) for part in self.parts)
+        return target.compacted and not all(all(part.timers.key_sums) for part in self.parts)
 
 
 def add_parts(groups: dict[str, Group], run: Run, sequences: Sequence[int], shifts_ms: Sequence[int] | None) -> int:
@@ -62,10 +61,11 @@ def add_parts(groups: dict[str, Group], run: Run, sequences: Sequence[int], shif
     sizes, key_sums = list(map(len, packed)), key_sums_of(keys)
     for target, pick in pickers(run.targets).items():
         own = pick(packed)
-        labels = no_labels(len(own))
         if run.ids:
             identities = identities_of(target, pick(keys), pick(run.ids))
-            labels = identities, list(map(length_hint, pick(values))), pick(sents_ms)
+            labels: Labels = identities, list(map(length_hint, pick(values))), pick(sents_ms)
+        else:
+            labels = no_labels(len(own))
         group = groups.get(target) or groups.setdefault(target, Group())
         group.parts.append(Part(plan.action, bool(run.ids), pick(sequences), Bundle(own, pick(key_sums), *labels)))
         group.most_bytes = max(group.most_bytes, max(pick(sizes)))
