@@ -309,3 +309,26 @@ def test_the_rest_of_a_run_keeps_its_own_ids_and_jitter_when_one_record_is_too_f
 
     assert with_far.codes() == ["too-far"]
     assert with_far.delivered == without.delivered
+
+
+@pytest.mark.parametrize(
+    "delay",
+    [
+        {"ms": 9},
+        {"ms": 9, "partition": 0},
+        {"id": "i" * 1000, "ms": 9, "action": "cancel"},
+        {"id": "i" * 1000, "cron": "@daily"},
+        {"id": 1, "ms": 9, "every": "9w", "count": "9e15", "jitter": "9w", "expire_after": "9w"},
+        {"id": 1, "cron": "@hourly", "zone": "utc", "end": "2099-01-01T00:00Z", "partition": "2e9"},
+    ],
+)
+def test_no_timer_packs_to_more_than_its_group_allows_for(delay):
+    rig = Rig()
+    rig.send("x" * 70_000, target="t", **delay)
+    inbox = rig.scheduler.partitions[0].inbox
+    inbox.add(Records(*zip((2**40, *rig.input[0][0][1:]), strict=True)), rig.now_ms)
+
+    group = inbox.chunks[0].groups["t"]
+    (packed,) = group.parts[0].timers.packed
+
+    assert len(packed) <= group.most_bytes
