@@ -3,16 +3,15 @@
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import groupby
 from typing import Final, cast
 
 import structlog
-from confluent_kafka import KafkaException, Message
+from confluent_kafka import KafkaException
 
 from delay_plugin.core.layout import Layout
 from delay_plugin.core.mirror import Mirror
 from delay_plugin.errors import SetupError
-from delay_plugin.kafka.reading import Reader
+from delay_plugin.kafka.reading import Reader, by_partition
 from delay_plugin.kafka.takeover import Handover, Takeover
 from delay_plugin.settings import Cluster
 from delay_plugin.wheel.rows import Rows
@@ -150,9 +149,7 @@ class Restorer(threading.Thread):
         self._reader.add({number: cast("Mirror", r.mirror).bookmark.next_offset for number, r in fresh.items()})
         self._reading |= fresh
         messages, _ = self._reader.read(READ_RECORDS, RETRY_S)
-        runs: dict[int | None, list[Message]] = {}
-        for partition, run in groupby(messages, Message.partition):
-            runs.setdefault(partition, []).extend(run)
+        runs = by_partition(messages)
         # Markers and aborted records take offsets but are never handed over, so progress is judged by position.
         for number, position in self._reader.positions().items():
             if (restore := behind.get(number)) and restore.mirror and restore.handover:
