@@ -6,6 +6,7 @@ from itertools import chain, compress, count, repeat
 from operator import itemgetter
 from typing import Final
 
+from delay_plugin.columns import picker
 from delay_plugin.core.batch import Batch
 from delay_plugin.core.book import Book, largest_page_bytes
 from delay_plugin.core.control import Forward
@@ -21,7 +22,6 @@ from delay_plugin.protocol.durations import format_duration
 from delay_plugin.protocol.instants import format_instant
 from delay_plugin.protocol.refusal import Code, Refusal
 from delay_plugin.protocol.request import Action, parse
-from delay_plugin.protocol.runs import picker
 from delay_plugin.settings import Settings
 from delay_plugin.wheel.bundle import Bundle, Entry
 from delay_plugin.wheel.identity import LONGEST_IDENTITY

@@ -3,19 +3,19 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import repeat
-from operator import attrgetter, length_hint
+from operator import attrgetter
 from typing import Self
 
 from msgspec import Raw
 
+from delay_plugin.columns import Picker, is_constant, pickers
 from delay_plugin.core.outgoing import surely_fits
 from delay_plugin.core.target import Target
 from delay_plugin.protocol.names import Header
 from delay_plugin.protocol.request import Action
-from delay_plugin.protocol.runs import Picker, Run, is_constant, pickers
-from delay_plugin.wheel.bundle import Bundle, Labels, no_labels
+from delay_plugin.protocol.runs import Run
+from delay_plugin.wheel.bundle import Bundle, labels_from, no_labels
 from delay_plugin.wheel.digest import key_sums_of
-from delay_plugin.wheel.identity import identities_of
 from delay_plugin.wheel.page import TIMER_WEIGHT
 from delay_plugin.wheel.timer import NEVER, Extra, pack, pack_each
 
@@ -61,11 +61,7 @@ def add_parts(groups: dict[str, Group], run: Run, sequences: Sequence[int], shif
     sizes, key_sums = list(map(len, packed)), key_sums_of(keys)
     for target, pick in pickers(run.targets).items():
         own = pick(packed)
-        if run.ids:
-            identities = identities_of(target, pick(keys), pick(run.ids))
-            labels: Labels = identities, list(map(length_hint, pick(values))), pick(sents_ms)
-        else:
-            labels = no_labels(len(own))
+        labels = labels_from(target, *map(pick, (keys, run.ids, values, sents_ms))) if run.ids else no_labels(len(own))
         group = groups.get(target) or groups.setdefault(target, Group())
         group.parts.append(Part(plan.action, bool(run.ids), pick(sequences), Bundle(own, pick(key_sums), *labels)))
         group.most_bytes = max(group.most_bytes, max(pick(sizes)))

@@ -4,13 +4,13 @@ A producer writes the same headers again and again, so records are sorted into r
 read column by column. That leaves Python at most one call for each record: the one that reads its time.
 """
 
-from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import reduce
 from itertools import repeat
 from operator import attrgetter, call, iadd, itemgetter, length_hint
-from typing import Any, Final, NamedTuple, TypeVar
+from typing import Final, NamedTuple, TypeVar
 
+from delay_plugin.columns import is_constant, picker, pickers
 from delay_plugin.protocol import names
 from delay_plugin.protocol.form import Form, form_of, forms_of
 from delay_plugin.protocol.names import Header
@@ -19,9 +19,7 @@ from delay_plugin.protocol.refusal import Refusal
 from delay_plugin.protocol.request import check_keys, parse, read_id
 from delay_plugin.protocol.times import read_column
 
-H = TypeVar("H", bound=Hashable)
-# Takes some rows of a column.
-Picker = Callable[[Sequence[Any]], Sequence[Any]]
+T = TypeVar("T")
 
 _name, _value = itemgetter(0), itemgetter(1)
 _plan, _zone, _read_due = attrgetter("plan"), attrgetter("zone"), attrgetter("read_due")
@@ -82,25 +80,6 @@ def parse_all(records: Records) -> Iterator[Run | Refused]:
                 break
         else:
             yield from _parse_alike(part, [*_columns(part, 0, known), *columns])
-
-
-def picker(indexes: list[int]) -> Picker:
-    # With one index, the getter would return the item itself.
-    return itemgetter(*indexes) if len(indexes) > 1 else itemgetter(slice(indexes[0], indexes[0] + 1))
-
-
-def pickers(marks: Sequence[H]) -> dict[H, Picker]:
-    """For each distinct mark, what picks the rows that have it."""
-    if is_constant(marks):
-        return {marks[0]: lambda column: column}
-    indexes: defaultdict[H, list[int]] = defaultdict(list)
-    for index, mark in enumerate(marks):
-        indexes[mark].append(index)
-    return {mark: picker(rows) for mark, rows in indexes.items()}
-
-
-def is_constant(column: Sequence[object]) -> bool:
-    return column[0] == column[-1] and column.count(column[0]) == len(column)
 
 
 def _sorted_by(records: Records, marks: Sequence[Hashable]) -> Iterable[Records]:
@@ -178,5 +157,5 @@ def _dues_ms(form: Form, times: list[Header], sents_ms: Sequence[int]) -> list[i
     return list(map(by_sent_ms.__getitem__, sents_ms))
 
 
-def _read_each(read: Callable[[bytes | None], H], column: list[Header]) -> list[H]:
+def _read_each(read: Callable[[bytes | None], T], column: list[Header]) -> list[T]:
     return [read(column[0][1])] * len(column) if is_constant(column) else list(map(read, map(_value, column)))

@@ -5,12 +5,13 @@ is a miss. So a record becomes one object while it is fresh. Packed timers sort 
 a larger number with larger bytes.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache, reduce
 from itertools import islice
 from operator import iadd, itemgetter, length_hint, lt
 from typing import Any, NamedTuple, Self
 
+from delay_plugin.columns import Picker, picker
 from delay_plugin.wheel.digest import key_sums_of
 from delay_plugin.wheel.identity import identities_of
 from delay_plugin.wheel.timer import EXTRA, KEY, SENT_MS, VALUE, Timer, pack_each
@@ -53,7 +54,7 @@ class Bundle(NamedTuple):
     def entries(self) -> Iterable[Entry]:
         return zip(*self, strict=True)
 
-    def pick(self, pick: Callable[[Sequence[Any]], Sequence[Any]]) -> "Bundle":
+    def pick(self, pick: Picker) -> "Bundle":
         return Bundle._make(map(pick, self))
 
     def part(self, start: int, end: int) -> "Bundle":
@@ -63,7 +64,7 @@ class Bundle(NamedTuple):
         if all(map(lt, self.packed, islice(self.packed, 1, None))):
             return self
         order = sorted(range(len(self.packed)), key=self.packed.__getitem__)
-        return self.pick(itemgetter(*order))
+        return self.pick(picker(order))
 
 
 @lru_cache(16)
@@ -75,5 +76,10 @@ def labels_of(target: str, timers: list[Timer]) -> Labels:
     ids = [extra and extra.id for extra in map(_extra, timers)]
     if not any(ids):
         return no_labels(len(ids))
-    sizes = list(map(length_hint, map(_value, timers)))
-    return identities_of(target, list(map(_key, timers)), ids), sizes, list(map(_sent, timers))
+    return labels_from(target, list(map(_key, timers)), ids, map(_value, timers), list(map(_sent, timers)))
+
+
+def labels_from(
+    target: str, keys: Sequence[Any], ids: Sequence[Any], values: Iterable[bytes | None], sents_ms: Sequence[int]
+) -> Labels:
+    return identities_of(target, keys, ids), list(map(length_hint, values)), sents_ms

@@ -5,6 +5,7 @@ from hashlib import blake2b
 from itertools import compress, repeat
 from typing import Any, Final, cast
 
+from delay_plugin.columns import is_constant
 from delay_plugin.wheel.rows import IDENTITY
 
 # Longer identities are hashed. Short ones are kept as they are: keys that are sent together then tend to be neighbours
@@ -19,7 +20,7 @@ def identities_of(target: str, keys: Sequence[Any], ids: Sequence[Any]) -> list[
         return [timer_id and next(found) for timer_id in ids]
     lengths = list(map(len, keys))
     heads = {length: b"%b%b %d " % (IDENTITY, target.encode(), length) for length in set(lengths)}
-    are_alike = len(heads) == 1 and ids.count(ids[0]) == len(ids)
+    are_alike = len(heads) == 1 and is_constant(ids)
     # What goes before and after each key.
     ends = repeat((*heads.values(), ids[0])) if are_alike else zip(map(heads.__getitem__, lengths), ids, strict=True)
     identities = list(map(bytes.join, keys, ends))
