@@ -43,6 +43,7 @@ class Book:
         self.due_alarms, self.cascade_alarms = Alarms(), Alarms()
         # By queue number: the queue's record as it was before this batch.
         self._touched: dict[int, bytes | None] = {}
+        self._unscheduled: dict[int, Queue] = {}
         self._untrimmed: list[Queue] = []
         for key in scan(mirror.rows, QUEUE, after(QUEUE)):
             self.reschedule(self._add(int.from_bytes(key[1:]), unpack(mirror.rows.get(key) or b"", QueueState)))
@@ -56,7 +57,8 @@ class Book:
         return self.touch(queue)
 
     def touch(self, queue: Queue) -> Queue:
-        """Call before changing a queue."""
+        """Call before each change to a queue."""
+        self._unscheduled[queue.number] = queue
         if queue.number not in self._touched:
             self._touched[queue.number] = msgspec.msgpack.encode(queue.state)
         return queue
@@ -69,8 +71,9 @@ class Book:
         self.cascade_alarms.set(queue.number, queue.next_cascade_ms())
 
     def reschedule_touched(self) -> None:
-        for number in self._touched:
-            self.reschedule(self.queues[number])
+        for queue in self._unscheduled.values():
+            self.reschedule(queue)
+        self._unscheduled = {}
 
     def collect_due(self, until_ms: int) -> None:
         self.due.update((number, self.queues[number]) for number in self.due_alarms.ring(until_ms))
