@@ -46,8 +46,8 @@ class Admission:
     def apply_forward(self, forward: Forward) -> None:
         """Remove the timers here that a cancel or replace in another partition was meant for."""
         ids = self._book.ids
-        rows = ids.look_up(identity for identity, _, _ in forward.entries)
-        for identity, sent_ms, is_cancel in forward.entries:
+        rows = ids.look_up(map(itemgetter(0), forward.entries))
+        for identity, sent_ms, is_cancel in forward.entries if any(rows.values()) else ():
             if (row := rows[identity]) is None or not identity.startswith(IDENTITY):
                 continue
             # Only older timers. Of two replaces in one millisecond, the one in the higher partition counts as newer.
@@ -148,10 +148,12 @@ class Admission:
         steps: list[Step] = []
         for part in parts:
             action, sequences, timers = part.action, part.sequences, part.timers
-            # A schedule of a new identity that no other record names needs no closer look.
-            if action is Action.SCHEDULE and are_distinct and (are_new or not any(map(rows.get, timers.identities))):
+            # A timer with a new identity that no other record names needs no closer look.
+            if action is not Action.CANCEL and are_distinct and (are_new or not any(map(rows.get, timers.identities))):
                 new.append(timers)
                 self._batch.outcomes[target, "scheduled"] += len(sequences)
+                if action is Action.REPLACE:
+                    self._unmatched += zip(timers.identities, timers.sents_ms, repeat(False))
             else:
                 steps += zip(sequences, repeat(action), timers.entries())
         steps.sort(key=itemgetter(0))
