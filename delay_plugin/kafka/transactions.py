@@ -44,7 +44,8 @@ _TUNING: Final = {
     # The broker turns a transaction away while it writes the last one's markers. By default that costs 100 ms.
     "retry.backoff.ms": 1,
     "retry.backoff.max.ms": 100,
-    "linger.ms": 10,
+    # A commit does not wait for this. Behind a backlog it lets batches fill, and the broker wakes less often.
+    "linger.ms": 30,
     "transaction.timeout.ms": 10_000,
     "topic.metadata.refresh.interval.ms": 10_000,
     "socket.nagle.disable": True,
