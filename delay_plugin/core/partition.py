@@ -27,7 +27,6 @@ from delay_plugin.wheel.timer import NEVER
 
 # The contract's margin: a cancel that was committed this long before the due time wins.
 CANCEL_MARGIN_MS: Final = 1000
-LINGER_MS: Final = 250
 # A turn costs a queue as much as some twenty timers do. With many due, fewer get a turn rather than each a smaller one.
 SMALLEST_SHARE: Final = 48 * 1024
 # So many queues that have just fallen due may pass those with a backlog.
@@ -46,8 +45,8 @@ class Turn:
     # The weight that each due queue may deliver, and that the partition's open pages may have.
     share: int
     room: int
-    # Whether to admit input that could still wait.
-    must_admit: bool
+    # Input that could still wait is admitted once it has waited this long.
+    linger_ms: int
     # The weight of input to admit, and of pages to rewrite. Either may be exceeded by one chunk or page.
     intake: int
     upkeep: int
@@ -115,15 +114,15 @@ class Partition:
             return passage.why
         return Wait.BACKLOG if self._gates.gate(queue.target).rate is None else Wait.RATE_LIMIT
 
-    def wake_ms(self, now_ms: int, until_ms: int, must_admit: bool) -> int:
+    def wake_ms(self, now_ms: int, until_ms: int, linger_ms: int) -> int:
         """When `decide` next has something to do, unless more is read first."""
-        book, tick_ms = self.book, self._settings.tick_ms
+        book = self.book
         book.collect_due(until_ms)
         if self.edits or self.forwards.ready(self.confirmed_ms()):
             return now_ms
-        due_ms = min(book.due_alarms.next_ms(), NEVER - tick_ms)
+        due_ms = self._at_tick(book.due_alarms.next_ms())
         upkeep_ms = self._upkeep.wake_ms(book, self._input_ms(), may_sweep=self._may_sweep())
-        wake_ms = min(-(-due_ms // tick_ms) * tick_ms, self._admit_ms(now_ms, must_admit), upkeep_ms)
+        wake_ms = min(due_ms, self._admit_ms(now_ms, linger_ms), upkeep_ms)
         for queue in book.due.values():
             passage = self.passage(queue, now_ms)
             if isinstance(passage, int) or (passage.refusal and queue.next_due_ms() <= passage.give_up_ms):
@@ -132,6 +131,12 @@ class Partition:
                 passage = Closed(Wait.INPUT_BLOCKED, now_ms + FACTS_POLL_MS)
             wake_ms = min(wake_ms, passage.retry_ms)
         return wake_ms
+
+    def last_due_ms(self, until_ms: int) -> int:
+        """When the last timer up to this time may go, as far as is known without reading a page. 0 if there is none."""
+        self.book.collect_due(until_ms)
+        newest = islice(reversed(self.book.due.values()), MOST_PASSING)
+        return self._at_tick(max((queue.last_due_ms(until_ms) for queue in newest), default=0))
 
     def decide(self, turn: Turn) -> Batch | None:
         """Change the book and say what to commit. If there is a batch, `committed` or `aborted` must follow."""
@@ -193,6 +198,9 @@ class Partition:
         self.forwards.clock_went_back(now_ms)
         self.aborted()
 
+    def _at_tick(self, due_ms: int) -> int:
+        return min(NEVER, due_ms + -due_ms % self._settings.tick_ms)
+
     def _input_ms(self) -> int:
         return max(self.confirmed_ms(), self.book.checkpoint.input_ms)
 
@@ -200,15 +208,15 @@ class Partition:
         """The last owner ended dedup windows by its clock. Sweeping by an earlier time would leave their rows."""
         return self.book.mirror.bookmark.needs_sweep and self.confirmed_ms() > 0
 
-    def _admit_ms(self, now_ms: int, must_admit: bool) -> int:
+    def _admit_ms(self, now_ms: int, linger_ms: int) -> int:
         inbox = self.inbox
         if not inbox.chunks:
             return NEVER
         if not self._is_checked(inbox.chunks[0]):
             return now_ms + FACTS_POLL_MS
-        if must_admit or any(queue.stopped_at_ms is not None for queue in self.book.due.values()):
+        if not linger_ms or any(queue.stopped_at_ms is not None for queue in self.book.due.values()):
             return now_ms
-        return min(inbox.chunks[0].read_ms + LINGER_MS, inbox.earliest_ms)
+        return min(inbox.chunks[0].read_ms + linger_ms, inbox.earliest_ms)
 
     def _is_checked(self, chunk: Chunk) -> bool:
         """Whether enough is known of a chunk's targets. What would refuse a record must be fresher than the record."""
@@ -232,7 +240,7 @@ class Partition:
         for data in forwards if self.book.queues or self.book.ids.next_expiry_ms() < NEVER else ():
             admission.apply_forward(msgspec.msgpack.decode(data, type=Forward))
         chunks: list[Chunk] = []
-        if self._admit_ms(turn.now_ms, turn.must_admit) <= turn.now_ms:
+        if self._admit_ms(turn.now_ms, turn.linger_ms) <= turn.now_ms:
             for chunk in takewhile(self._is_checked, self.inbox.chunks):
                 if batch.admitted_weight >= turn.intake:
                     break

@@ -31,6 +31,10 @@ INBOX_WEIGHT: Final = 12 << 20
 BATCH_WEIGHT: Final = 24 << 20
 # A partition's step of upkeep takes about 10 ms, so that deliveries never wait long for one.
 UPKEEP_WEIGHT: Final = 2 << 20
+# Input waits to make fuller pages. Then it joins any transaction, and only later takes one of its own, which might be
+# in a delivery's way.
+LINGER_MS: Final = 250
+LONGEST_LINGER_MS: Final = 400
 # The time may step back this far unremarked; it then delays some things by as much.
 CLOCK_SLACK_MS: Final = 500
 
@@ -94,8 +98,13 @@ class Scheduler:
     def wake_ms(self, now_ms: int) -> int:
         """When to call `decide` next, unless more is read first."""
         self._watch_clock(now_ms)
-        until_ms, is_full = self._until_ms(now_ms), self.is_full
-        return min((partition.wake_ms(now_ms, until_ms, is_full) for partition in self._order), default=NEVER)
+        until_ms, linger_ms = self._until_ms(now_ms), 0 if self.is_full else LONGEST_LINGER_MS
+        return min((partition.wake_ms(now_ms, until_ms, linger_ms) for partition in self._order), default=NEVER)
+
+    def gather_ms(self, at_ms: int, within_ms: int) -> int:
+        """When to decide instead, so that the timers due just after `at_ms` need no transaction of their own."""
+        until_ms = self._until_ms(at_ms + within_ms)
+        return max([at_ms, *(partition.last_due_ms(until_ms) for partition in self._order)])
 
     def decide(
         self,
@@ -111,8 +120,8 @@ class Scheduler:
         self._watch_clock(now_ms)
         self.gates.begin()
         self._order.rotate()
-        until_ms, is_full = self._until_ms(now_ms), self.is_full
-        awake = [partition for partition in self._order if partition.wake_ms(now_ms, until_ms, is_full) <= now_ms]
+        until_ms, linger_ms = self._until_ms(now_ms), 0 if self.is_full else LINGER_MS
+        awake = [partition for partition in self._order if partition.wake_ms(now_ms, until_ms, linger_ms) <= now_ms]
         share = weight // max(1, sum(min(len(partition.book.due), MOST_TARGETS) for partition in awake))
         free = OPEN_WEIGHT - sum(partition.book.shelf.open_weight for partition in self._order)
         upkeep = min(UPKEEP_WEIGHT, max(1, intake // 2 // max(1, len(awake))))
@@ -120,7 +129,7 @@ class Scheduler:
         for partition in awake:
             shelf = partition.book.shelf
             room = free + shelf.open_weight
-            if batch := partition.decide(Turn(now_ms, until_ms, share, room, is_full, intake, upkeep)):
+            if batch := partition.decide(Turn(now_ms, until_ms, share, room, linger_ms, intake, upkeep)):
                 batches.append(batch)
                 intake -= batch.admitted_weight
             free = room - shelf.open_weight

@@ -30,6 +30,10 @@ class Level:
                     self.add(spot)
         return self._known[0] if self._known else None
 
+    def firsts_ms(self) -> list[int]:
+        """When the first few pages begin."""
+        return [spot.first_ms for spot in self._known[:KEPT]]
+
     def add(self, spot: Spot) -> None:
         index = bisect_left(self._known, spot)
         self._known[index : index + (self._known[index : index + 1] == [spot])] = [spot]

@@ -87,6 +87,14 @@ class Queue:
         opened = [page.timers[page.position][DUE_MS] for page in self._open.values()]
         return max(self._floor_ms, min(opened + [head.first_ms for head in self._heads()], default=NEVER))
 
+    def last_due_ms(self, until_ms: int) -> int:
+        """The latest due time up to this one that is known without reading a page, or 0."""
+        known = [first_ms for level in self._levels.values() for first_ms in level.firsts_ms() if first_ms <= until_ms]
+        for page in self._open.values():
+            if (end := bisect_left(page.timers, (until_ms + 1,), page.position)) > page.position:
+                known.append(page.timers[end - 1][DUE_MS])
+        return max(known, default=0)
+
     def next_cascade_ms(self) -> int:
         return min((levels.cascade_ms(h.level, h.first_ms) for h in self._heads() if h.level), default=NEVER)
 

@@ -85,7 +85,7 @@ class Engine:
             wake_ms = self.scheduler.wake_ms(clock.now_ms())
         now_ms = clock.now_ms()
         if wake_ms <= now_ms + LEAD_MS:
-            self._transact(self._pace.send_ms(wake_ms, now_ms))
+            self._transact(self._pace.send_ms(wake_ms, now_ms, self.scheduler.gather_ms))
 
     def close(self) -> None:
         self.group.leave()

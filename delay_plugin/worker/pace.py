@@ -1,5 +1,6 @@
 """How far apart transactions are, and how much goes into one when there is more than enough to do."""
 
+from collections.abc import Callable
 from typing import Final
 
 from delay_plugin.core.scheduler import BATCH_WEIGHT
@@ -10,7 +11,11 @@ BUSY_CPU_S: Final = 0.15
 SLOW_S: Final = 2.5
 LEAST_WEIGHT: Final = 512 << 10
 # A transaction is decided and opened this long ahead, so that only sending is left when its timers are due.
-LEAD_MS: Final = 5
+LEAD_MS: Final = 10
+# With less lead than this, it is in a hurry.
+SHORTEST_LEAD_MS: Final = 4
+# It waits for the timers that are due this soon after its first. Behind it they would be later than they make it.
+GATHER_MS: Final = 5
 # This many in a row may hurry. More are a steady flow, and each then gathers the timers of a longer time: back to back
 # they would keep the broker so busy that the latest timers were later still.
 MOST_HURRIED: Final = 4
@@ -28,12 +33,12 @@ class Pace:
     def delivery_weight(self) -> int:
         return min(self._by_cpu, self.intake_weight)
 
-    def send_ms(self, wake_ms: int, now_ms: int) -> int:
-        """When the transaction that begins now is to send its deliveries."""
-        self._hurried = self._hurried + 1 if wake_ms < now_ms + LEAD_MS - 1 else 0
+    def send_ms(self, wake_ms: int, now_ms: int, gather: Callable[[int, int], int]) -> int:
+        """When the transaction that begins now is to send its deliveries. `gather` is `Scheduler.gather_ms`."""
+        self._hurried = self._hurried + 1 if wake_ms < now_ms + SHORTEST_LEAD_MS else 0
         # A long transaction is part of a backlog, whose timers have waited enough already.
         is_spaced = self._hurried > MOST_HURRIED and self.last_s * 1000 < 5 * SPACED_MS
-        return now_ms + SPACED_MS if is_spaced else max(wake_ms, now_ms + 1)
+        return now_ms + SPACED_MS if is_spaced else gather(max(wake_ms, now_ms + 1), GATHER_MS)
 
     def note(self, took_s: float, cpu_s: float) -> None:
         """After each transaction, committed or not."""

@@ -11,8 +11,8 @@ from delay_plugin.protocol.refusal import Code, Refusal
 from delay_plugin.protocol.runs import Records
 from delay_plugin.store.rocks import Database
 from delay_plugin.wheel import queue
+from delay_plugin.worker.pace import GATHER_MS, LEAD_MS
 
-LEAD_MS = 5
 REFUSED = Refusal(Code.TARGET_REJECTED, "The broker said no.")
 FAULTS = ("abort", "outage", "crash before", "crash in", "crash after", "doubt, aborted", "doubt, committed")
 
@@ -68,7 +68,7 @@ class Worker:
             self._futile = 0
             return clock.now_ms + 100 if is_behind else wake_ms
         is_overdue = wake_ms <= clock.now_ms
-        clock.broker_ms += max(0, wake_ms - clock.now_ms)
+        clock.broker_ms += self.scheduler.gather_ms(max(wake_ms, clock.now_ms), GATHER_MS) - clock.now_ms
         forwards_bytes = self._forwards_bytes()
         batches = self.scheduler.decide(clock.now_ms, world.batch_weight, world.batch_weight)
         has_progressed = batches or self._forwards_bytes() < forwards_bytes
