@@ -131,6 +131,14 @@ class Settings:
             "--retry-for": f"{self.retry_for_ms}ms",
         }
 
+    def last_tick_ms(self, at_ms: int) -> int:
+        """The last tick at or before a time."""
+        return at_ms - at_ms % self.tick_ms
+
+    def next_tick_ms(self, at_ms: int) -> int:
+        """The first tick at or after a time."""
+        return at_ms + -at_ms % self.tick_ms
+
     def allows(self, target: str) -> bool:
         if target.startswith("__") or target in self.cluster.own_topics:
             return False

@@ -120,7 +120,7 @@ class Partition:
         book.collect_due(until_ms)
         if self.edits or self.forwards.ready(self.confirmed_ms()):
             return now_ms
-        due_ms = self._at_tick(book.due_alarms.next_ms())
+        due_ms = self._settings.next_tick_ms(book.due_alarms.next_ms())
         upkeep_ms = self._upkeep.wake_ms(book, self._input_ms(), may_sweep=self._may_sweep())
         wake_ms = min(due_ms, self._admit_ms(now_ms, linger_ms), upkeep_ms)
         for queue in book.due.values():
@@ -136,7 +136,7 @@ class Partition:
         """When the last timer up to this time may go, as far as is known without reading a page. 0 if there is none."""
         self.book.collect_due(until_ms)
         newest = islice(reversed(self.book.due.values()), MOST_PASSING)
-        return self._at_tick(max((queue.last_due_ms(until_ms) for queue in newest), default=0))
+        return self._settings.next_tick_ms(max((queue.last_due_ms(until_ms) for queue in newest), default=0))
 
     def decide(self, turn: Turn) -> Batch | None:
         """Change the book and say what to commit. If there is a batch, `committed` or `aborted` must follow."""
@@ -197,9 +197,6 @@ class Partition:
         self.inbox.clock_went_back(now_ms)
         self.forwards.clock_went_back(now_ms)
         self.aborted()
-
-    def _at_tick(self, due_ms: int) -> int:
-        return min(NEVER, due_ms + -due_ms % self._settings.tick_ms)
 
     def _input_ms(self) -> int:
         return max(self.confirmed_ms(), self.book.checkpoint.input_ms)

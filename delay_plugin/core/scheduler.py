@@ -98,12 +98,12 @@ class Scheduler:
     def wake_ms(self, now_ms: int) -> int:
         """When to call `decide` next, unless more is read first."""
         self._watch_clock(now_ms)
-        until_ms, linger_ms = self._until_ms(now_ms), 0 if self.is_full else LONGEST_LINGER_MS
+        until_ms, linger_ms = self.settings.last_tick_ms(now_ms), 0 if self.is_full else LONGEST_LINGER_MS
         return min((partition.wake_ms(now_ms, until_ms, linger_ms) for partition in self._order), default=NEVER)
 
     def gather_ms(self, at_ms: int, within_ms: int) -> int:
         """When to decide instead, so that the timers due just after `at_ms` need no transaction of their own."""
-        until_ms = self._until_ms(at_ms + within_ms)
+        until_ms = self.settings.last_tick_ms(at_ms + within_ms)
         return max([at_ms, *(partition.last_due_ms(until_ms) for partition in self._order)])
 
     def decide(
@@ -120,7 +120,7 @@ class Scheduler:
         self._watch_clock(now_ms)
         self.gates.begin()
         self._order.rotate()
-        until_ms, linger_ms = self._until_ms(now_ms), 0 if self.is_full else LINGER_MS
+        until_ms, linger_ms = self.settings.last_tick_ms(now_ms), 0 if self.is_full else LINGER_MS
         awake = [partition for partition in self._order if partition.wake_ms(now_ms, until_ms, linger_ms) <= now_ms]
         share = weight // max(1, sum(min(len(partition.book.due), MOST_TARGETS) for partition in awake))
         free = OPEN_WEIGHT - sum(partition.book.shelf.open_weight for partition in self._order)
@@ -151,9 +151,6 @@ class Scheduler:
         self.gates.aborted(batches, failures, now_ms)
         for batch in batches:
             self.partitions[batch.partition].aborted()
-
-    def _until_ms(self, now_ms: int) -> int:
-        return now_ms - now_ms % self.settings.tick_ms
 
     def _rearrange(self) -> None:
         self._order = deque(self.partitions.values())

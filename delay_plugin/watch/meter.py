@@ -116,13 +116,13 @@ class Meter(Listener):
         )
 
     def _overdue_ms(self, scheduler: Scheduler, now_ms: int) -> dict[tuple[str, str], int]:
-        tick_ms = scheduler.settings.tick_ms
+        settings = scheduler.settings
         overdue_ms: dict[tuple[str, str], int] = {}
         for partition in scheduler.partitions.values():
-            partition.book.collect_due(now_ms - now_ms % tick_ms)
+            partition.book.collect_due(settings.last_tick_ms(now_ms))
             for queue in partition.book.due.values():
                 # Waiting for the next tick is what was asked for.
-                age_ms = now_ms + -queue.next_due_ms() // tick_ms * tick_ms
+                age_ms = now_ms - settings.next_tick_ms(queue.next_due_ms())
                 key = self._label(queue.target), partition.why_waiting(queue, now_ms).value
                 overdue_ms[key] = max(age_ms, overdue_ms.get(key, 0))
         return overdue_ms
