@@ -47,7 +47,9 @@ class Admission:
         """Remove the timers here that a cancel or replace in another partition was meant for."""
         ids = self._book.ids
         rows = ids.look_up(map(itemgetter(0), forward.entries))
-        for identity, sent_ms, is_cancel in forward.entries if any(rows.values()) else ():
+        if not any(rows.values()):
+            return
+        for identity, sent_ms, is_cancel in forward.entries:
             if (row := rows[identity]) is None or not identity.startswith(IDENTITY):
                 continue
             # Only older timers. Of two replaces in one millisecond, the one in the higher partition counts as newer.
