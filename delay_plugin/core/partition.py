@@ -54,7 +54,7 @@ class Turn:
 
 @dataclass(frozen=True, slots=True)
 class Edit:
-    """A change that an operator asked for. `settle` is told whether its transaction committed; it is never redone."""
+    """A change from outside, such as a purge. `settle` is told whether its transaction committed. It is not redone."""
 
     apply: Callable[[Book, Batch, int], None]
     settle: Callable[[bool], None]

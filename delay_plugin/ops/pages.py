@@ -19,7 +19,7 @@ from delay_plugin.ops.selection import Selection
 from delay_plugin.wheel.digest import rules_out
 from delay_plugin.wheel.levels import LOOSE, SLOT_BITS
 from delay_plugin.wheel.page import Marks, Spot, page_decoder
-from delay_plugin.wheel.rows import DIGEST, MARKS, PAGE, WHEEL, scan
+from delay_plugin.wheel.rows import DIGEST, MARKS, PAGE
 from delay_plugin.wheel.timer import NEVER, Timer, filed_ms
 
 _cut_decoder: Final = msgspec.msgpack.Decoder(tuple[str, list[msgspec.Raw]])
@@ -96,8 +96,7 @@ class Pages:
         return _cut_decoder.decode(packed)[1] if packed else []
 
     def _level(self, number: int, level: int) -> Iterator[Spot]:
-        start, stop = WHEEL + Spot.prefix(number, level), WHEEL + Spot.prefix(number, level + 1)
-        spots = (Spot.from_bytes(key, 1) for key in scan(self._partition.book.mirror.rows, start, stop))
+        spots = self._partition.book.shelf.level_from(number, level)
         return (spot for spot in spots if spot.number < self._first_new)
 
     def _packed(self, spot: Spot) -> bytes | None:

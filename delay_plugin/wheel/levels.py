@@ -9,7 +9,7 @@ are merged and cut into finer slots: the cascade. A slot of level 0 is small eno
 Say it is 12:00, and timers arrive for 12:00:03, 12:10 and 15:00. They go to levels 0, 1 and 2. At about 14:00 the page
 with the third cascades to level 1, and a minute or so before 15:00 to level 0. But a page is filed under the finest
 level that holds all its timers in one slot, so a page with that timer alone, or with a million due at 15:00 sharp, is
-at level 0 from the start and is never written again.
+at level 0 from the start and never cascades.
 
 Slots are ranges of absolute time and are stored in order, so no level wraps around and an empty slot costs nothing.
 """

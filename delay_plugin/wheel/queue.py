@@ -191,7 +191,8 @@ class Queue:
                 merged += _alive(page.timers, page.position, end, page.dead)
         if do_overlap:
             # Pages of different batches are now in the order sent, so the cheap sort leaves the full one little to do.
-            merged.sort(key=_due)
+            if len(ends) >= FEWEST_MERGED:
+                merged.sort(key=_due)
             merged.sort()
         length = min(most, len(merged))
         if any(spot.has_ids for spot, _, _ in ends):

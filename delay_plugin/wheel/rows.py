@@ -22,6 +22,8 @@ THIN: Final = b"t"
 # An empty row for each page, so that finding the next page reads no payload.
 WHEEL: Final = b"w"
 
+SCANNED: Final = 256
+
 
 class Rows(Protocol):
     def get(self, key: bytes) -> bytes | None: ...
@@ -50,6 +52,6 @@ def after(kind: bytes) -> bytes:
 
 def scan(rows: Rows, start: bytes, stop: bytes) -> Iterator[bytes]:
     """Every key in a range. No iterator stays open between steps, so the rows may change meanwhile."""
-    while keys := rows.keys(start, stop, 256):
+    while keys := rows.keys(start, stop, SCANNED):
         yield from keys
         start = keys[-1] + b"\0"

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from delay_plugin.errors import invariant
 from delay_plugin.wheel.bundle import Bundle
 from delay_plugin.wheel.page import Codec, Marks, Spot, page_decoder
-from delay_plugin.wheel.rows import MARKS, PAGE, WHEEL, Changes, Rows
+from delay_plugin.wheel.rows import MARKS, PAGE, WHEEL, Changes, Rows, scan
 from delay_plugin.wheel.timer import Timer
 
 
@@ -43,6 +43,11 @@ class Shelf:
 
     def stored_spots(self, start: bytes, stop: bytes, most: int) -> list[Spot]:
         return [Spot.from_bytes(key, 1) for key in self.rows.keys(WHEEL + start, WHEEL + stop, most)]
+
+    def level_from(self, queue: int, level: int, first_ms: int = 0) -> Iterator[Spot]:
+        """A level's stored pages that begin at this time or later. Any may be gone by the time it is yielded."""
+        start, stop = Spot.prefix(queue, level) + first_ms.to_bytes(8), Spot.prefix(queue, level + 1)
+        return (Spot.from_bytes(key, 1) for key in scan(self.rows, WHEEL + start, WHEEL + stop))
 
     def holds(self, spot: Spot) -> bool:
         return spot in self.added or (spot not in self.removed and self.rows.get(WHEEL + spot.to_bytes()) is not None)

@@ -10,6 +10,7 @@ from confluent_kafka import Message
 from delay_plugin import clock
 from delay_plugin.core.layout import Layout
 from delay_plugin.core.scheduler import Scheduler
+from delay_plugin.core.untangling import Untangling
 from delay_plugin.kafka.clients import Admin
 from delay_plugin.kafka.control import Control
 from delay_plugin.kafka.group import Group
@@ -59,6 +60,7 @@ class Engine:
         self.group = Group(settings.cluster, self.restorer.begin, self._give_up)
         self._listeners = [Chores(), *listeners]
         self._pace = Pace()
+        self._untangling = Untangling(self.scheduler)
         self.targets.start()
         self.restorer.start()
 
@@ -73,7 +75,7 @@ class Engine:
         can_commit = self.transactions.is_ready(EXPECTANT_MS * 10 / 1000)
         now_ms = clock.now_ms()
         latest_ms = min(listener.step(self, now_ms) for listener in self._listeners)
-        if self._control.read(now_ms):
+        if self._control.read(now_ms) or self._untangling.step(now_ms):
             latest_ms = now_ms
         self.input.check_ends(now_ms)
         is_expectant = self.input.is_asking or self.restorer.restores
@@ -109,6 +111,7 @@ class Engine:
         self._pace.note(time.monotonic() - began_at, time.thread_time() - began_cpu_s)
         if outcome.result is Result.COMMITTED:
             self.scheduler.committed(batches)
+            self._untangling.committed(batches, clock.now_ms())
             for listener in self._listeners:
                 listener.on_commit(batches, clock.now_ms())
             return

@@ -212,6 +212,22 @@ def test_timers_outlive_a_killed_worker(deployment, disk):
     assert sorted(map(int, values(reader.take(20_000, then_s=1)))) == list(range(20_000))
 
 
+def test_a_shuffled_spike_is_rewritten_ahead_of_its_time_and_arrives_in_order(deployment):
+    deployment.start()
+    rng, start_ms = random.Random(1), now_ms() + 25_000 >> 12 << 12
+    plan = [(start_ms + rng.randrange(20), number) for number in range(3600)]
+    for due_ms, number in plan:
+        deployment.send(b"%d" % number, b"account", until=due_ms)
+        if number % 300 == 299:
+            deployment.settle()
+
+    arrivals = deployment.read().take(len(plan), 90)
+
+    changes = deployment.read(deployment.changelog).take(1, then_s=1)
+    assert min(change.timestamp_ms for change in changes if change.key[:1] == b"p" and not change.value) < start_ms
+    assert [int(arrival.value) for arrival in arrivals] == [number for _, number in sorted(plan)]
+
+
 def test_an_idle_worker_commits_nothing_and_restarts_from_its_disk(deployment):
     worker = deployment.start()
     for number in range(5000):

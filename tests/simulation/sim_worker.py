@@ -7,6 +7,7 @@ from sim_kafka import LossyRows
 from delay_plugin.core import scheduler
 from delay_plugin.core.gates import Failure
 from delay_plugin.core.mirror import Mirror
+from delay_plugin.core.untangling import Untangling
 from delay_plugin.protocol.refusal import Code, Refusal
 from delay_plugin.protocol.runs import Records
 from delay_plugin.store.rocks import Database
@@ -63,6 +64,7 @@ class Worker:
         """One turn of the loop. Returns when the next is needed."""
         world, clock = self._world, self._world.clock
         is_behind = self._read()
+        self._untangling.step(clock.now_ms)
         wake_ms = self.scheduler.wake_ms(clock.now_ms)
         if wake_ms > clock.now_ms + LEAD_MS:
             self._futile = 0
@@ -97,6 +99,7 @@ class Worker:
 
     def _start(self):
         self.scheduler = scheduler.Scheduler(self._world.settings, self._world.layout, self._world.targets)
+        self._untangling = Untangling(self.scheduler)
         self._futile = 0
         self.forget_rate()
 

@@ -9,13 +9,13 @@ from sim_model import Model
 from sim_worker import Worker
 from sim_workload import DAY, HOUR, MAX_DELAY_MS, MINUTE, SECOND, SPANS_MS, TARGETS, Workload
 
-from delay_plugin.core import book, control, ids, scheduler, upkeep
+from delay_plugin.core import book, control, ids, scheduler, untangling, upkeep
 from delay_plugin.core.layout import Layout
 from delay_plugin.core.partition import Edit
 from delay_plugin.core.target import Health
 from delay_plugin.protocol.refusal import Code, Refusal
 from delay_plugin.settings import Cluster, Settings
-from delay_plugin.wheel import level, page, queue
+from delay_plugin.wheel import level, page, queue, tangles
 from delay_plugin.wheel.identity import identity_of
 from delay_plugin.wheel.page import Spot
 from delay_plugin.wheel.rows import BOOKMARK, CHECKPOINT
@@ -33,6 +33,12 @@ KNOBS = (
     (scheduler, "INBOX_WEIGHT", (3000, 16 << 20)),
     (scheduler, "UPKEEP_WEIGHT", (2000, 2 << 20)),
     (upkeep, "THIN_EVERY_MS", (500, 20_000)),
+    (tangles, "LEAST_WORK", (1, 20)),
+    (tangles, "FEWEST_MERGED", (2, 3)),
+    (tangles, "STRETCH_WEIGHT", (3000, 8 << 20)),
+    (untangling, "CROWDED_PER_MS", (0.001, 100)),
+    (untangling, "NEAREST_MS", (-5000, 500)),
+    (untangling, "SLOW_MS", (1000, DAY)),
     (ids, "SWEEP_ROWS", (20, 2000)),
     (ids, "FEWEST_TO_SIFT", (1, 500)),
     (control, "FORWARD_STEP_BYTES", (1, 1 << 20)),

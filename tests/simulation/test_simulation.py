@@ -24,6 +24,7 @@ PATHS = {
     *("bad-header", "too-far", "too-large", "target-not-allowed", "target-rejected"),
     *("purged", "duplicate", "already-delivered", "expired"),
     *("_drain by rewrite", "rewrite by _make_room", "rewrite by _rewrite_thin_pages", "_close by _make_room"),
+    "rewrite by _untangle",
     *(f"cascade of level {level}" for level in range(1, levels.LOOSE + 1)),
 }
 

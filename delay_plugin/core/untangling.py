@@ -1,0 +1,84 @@
+"""Uses the calm before a spike to rewrite its tangled pages, so that it drains faster. Nothing depends on that."""
+
+from collections.abc import Iterator
+from functools import partial
+from itertools import takewhile
+from typing import Final
+
+from delay_plugin.core.batch import Batch
+from delay_plugin.core.book import Book
+from delay_plugin.core.partition import Edit, Partition
+from delay_plugin.core.scheduler import Scheduler
+from delay_plugin.wheel import tangles
+from delay_plugin.wheel.page import TIMER_WEIGHT, Spot
+
+# Pages are looked at when they begin between these times from now. Earlier, more may yet join them or be cancelled.
+NEAREST_MS: Final = 500
+FURTHEST_MS: Final = 60_000
+# Half of what a worker can deliver. For timers that fall due more slowly, writing them again would gain nothing.
+CROWDED_PER_MS: Final = 100
+# A transaction that takes in or delivers this much is part of a backlog, which comes first.
+BUSY_WEIGHT: Final = 4 << 20
+AFTER_BUSY_MS: Final = 500
+AFTER_PASS_MS: Final = 5000
+# A step that takes longer, as on a slow link or under a quota, delays other timers by more than it can gain.
+SLOW_MS: Final = 1000
+
+
+class Untangling:
+    def __init__(self, scheduler: Scheduler) -> None:
+        self._scheduler = scheduler
+        self._pass: Iterator[Partition] | None = None
+        # The partition that was last looked at, and when.
+        self._last: tuple[Partition, int] | None = None
+        self._resting_ms = range(0)
+
+    def step(self, now_ms: int) -> bool:
+        """Look at one stretch of pages, between transactions. Returns whether there is more to do at once."""
+        if self._last and now_ms > self._last[1] + SLOW_MS:
+            self._rest(now_ms, FURTHEST_MS)
+        if now_ms in self._resting_ms or (self._last and self._last[0].edits):
+            return False
+        self._pass = self._pass or self._look_through(now_ms)
+        if partition := next(self._pass, None):
+            self._last = partition, now_ms
+        else:
+            self._rest(now_ms, AFTER_PASS_MS)
+        return partition is not None
+
+    def committed(self, batches: list[Batch], now_ms: int) -> None:
+        delivered = sum(len(delivery.timers) for batch in batches for delivery in batch.deliveries)
+        if sum(batch.admitted_weight for batch in batches) + delivered * TIMER_WEIGHT >= BUSY_WEIGHT:
+            self._rest(now_ms, AFTER_BUSY_MS)
+
+    def _rest(self, now_ms: int, for_ms: int) -> None:
+        # A range, so that setting the clock back ends the rest.
+        if now_ms + for_ms not in self._resting_ms:
+            self._resting_ms = range(now_ms, now_ms + for_ms)
+        self._pass = self._last = None
+
+    def _look_through(self, now_ms: int) -> Iterator[Partition]:
+        """Yields after each stretch of pages, with an edit waiting in the partition if that was a tangle."""
+        partitions = list(self._scheduler.partitions.values())
+        for partition in partitions:
+            for spots in _stretches_ahead(partition.book, now_ms):
+                if self._scheduler.partitions.get(partition.number) is not partition:
+                    return
+                # A spike is spread over all partitions.
+                if tangles.is_tangle(partition.book.shelf, spots, CROWDED_PER_MS / len(partitions)):
+                    partition.edits.append(Edit(partial(_untangle, spots), lambda _committed: None))
+                yield partition
+
+
+def _stretches_ahead(book: Book, now_ms: int) -> Iterator[list[Spot]]:
+    # The pages that a pass writes lie ahead of it, and are not to be met again.
+    shelf, first_new = book.shelf, book.shelf.next_number
+    for number in [number for number, queue in book.queues.items() if tangles.may_hold_tangle(queue)]:
+        ahead = shelf.level_from(number, 0, now_ms + NEAREST_MS)
+        near = takewhile(lambda spot: spot.first_ms < now_ms + FURTHEST_MS, ahead)
+        yield from tangles.stretches(spot for spot in near if spot.number < first_new)
+
+
+def _untangle(spots: list[Spot], book: Book, _batch: Batch, now_ms: int) -> None:
+    if spots := list(filter(book.shelf.holds, spots)):
+        book.touch(book.queues[spots[0].queue]).rewrite(spots, now_ms)
