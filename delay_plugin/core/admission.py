@@ -1,8 +1,7 @@
 """Decides what each input record does: it is scheduled, it cancels or replaces a timer, or it is refused."""
 
-from collections import defaultdict
 from collections.abc import Iterable
-from itertools import chain, compress, count, repeat
+from itertools import chain, compress, count, repeat, starmap
 from operator import itemgetter
 from typing import Final
 
@@ -15,7 +14,7 @@ from delay_plugin.core.ids import WAITING, Ending
 from delay_plugin.core.inbox import Chunk
 from delay_plugin.core.layout import Layout
 from delay_plugin.core.outgoing import OVERHEAD_BYTES, Record, misfit, surely_fits, too_large
-from delay_plugin.core.parts import Part
+from delay_plugin.core.parts import Group, Part, by_target
 from delay_plugin.core.target import Health, Target
 from delay_plugin.core.victims import Victims
 from delay_plugin.protocol.durations import format_duration
@@ -33,6 +32,8 @@ _STILL_WAITING: Final = Refusal(Code.DUPLICATE, f"A timer with this target, key 
 
 # A record with an id: its sequence, what to do, and the record as a timer.
 Step = tuple[int, Action, Entry]
+# What a target takes without a closer look, as the arguments of `Group.surely_fits`. Many targets have the same.
+Limits = tuple[int, bool, int]
 
 
 class Admission:
@@ -41,6 +42,7 @@ class Admission:
     def __init__(self, book: Book, batch: Batch, gates: Gates, settings: Settings, layout: Layout) -> None:
         self._book, self._batch, self._gates, self._settings, self._layout = book, batch, gates, settings, layout
         self._victims = Victims(book)
+        self._limits: dict[str, Limits] = {}
         self._unmatched: list[tuple[bytes, int, bool]] = []
 
     def apply_forward(self, forward: Forward) -> None:
@@ -64,14 +66,13 @@ class Admission:
                 self._answer_stray_replace(identity, row, sent_ms)
 
     def admit(self, chunks: Iterable[Chunk], now_ms: int) -> None:
-        by_target: defaultdict[str, list[Chunk]] = defaultdict(list)
+        parts: list[Part] = []
         for chunk in chunks:
             for timer, refusal in chunk.refused:
                 self._batch.refuse("", timer, refusal)
-            for target in chunk.groups:
-                by_target[target].append(chunk)
-        for target, its_chunks in by_target.items():
-            accepted = self._screen(target, its_chunks)
+            for group in chunk.groups:
+                parts += self._screen(group, chunk.read_ms)
+        for target, accepted in by_target(parts).items():
             new = [part.timers for part in accepted if not part.has_ids]
             if new:
                 self._batch.outcomes[target, "scheduled"] += sum(len(timers.packed) for timers in new)
@@ -87,24 +88,32 @@ class Admission:
                 forward = Forward(self._batch.partition, self._unmatched[start : start + length])
                 self._batch.control.append(forward.record())
 
-    def _screen(self, name: str, chunks: list[Chunk]) -> list[Part]:
+    def _screen(self, group: Group, read_ms: int) -> list[Part]:
         """Refuse the records that could never be delivered, and return the others."""
-        target, forbidden = self._gates.facts(name) or Target(), self._gates.forbidden(name)
-        limit = min(self._layout.input_max_bytes, largest_page_bytes(self._layout), target.max_bytes or NEVER)
-        is_open, partitions = not forbidden and target.health is not Health.REJECTED, target.partitions or NEVER
-        accepted: list[Part] = []
-        for chunk in chunks:
-            group = chunk.groups[name]
-            fits = surely_fits(group.most_bytes, limit) and group.highest_partition < partitions
-            is_sure = is_open and fits and not group.may_misfit(target)
-            accepted += group.parts if is_sure else self._sift(name, chunk, target, forbidden, limit)
-        return accepted
+        for name in group.targets.keys() - self._limits.keys():
+            self._limits[name] = self._limits_of(name)
+        if all(starmap(group.surely_fits, set(map(self._limits.__getitem__, group.targets)))):
+            return [group.part]
+        if len(group.targets) == 1:
+            return self._sift(group.part, read_ms)
+        return [part for name in group.targets for part in self._screen(group.only(name), read_ms)]
 
-    def _sift(self, name: str, chunk: Chunk, target: Target, forbidden: Refusal | None, limit: int) -> list[Part]:
+    def _limits_of(self, name: str) -> Limits:
+        target = self._gates.facts(name) or Target()
+        is_closed = self._gates.forbidden(name) or target.health is Health.REJECTED
+        return 0 if is_closed else self._most_bytes(target), target.compacted, target.partitions or NEVER
+
+    def _most_bytes(self, target: Target) -> int:
+        return min(self._layout.input_max_bytes, largest_page_bytes(self._layout), target.max_bytes or NEVER)
+
+    def _sift(self, part: Part, read_ms: int) -> list[Part]:
+        """Takes the records of one target."""
+        name = part.targets[0]
+        target, forbidden = self._gates.facts(name) or Target(), self._gates.forbidden(name)
         # What was seen of a topic before the record was read may be out of date, so it gets the benefit of the doubt.
-        rejected = target.health is Health.REJECTED and target.checked_ms >= chunk.read_ms
+        rejected = target.health is Health.REJECTED and target.checked_ms >= read_ms
         for_all = forbidden or (Refusal(Code.TARGET_REJECTED, target.reason) if rejected else None)
-        is_known = name in self._book.by_target
+        is_known, limit = name in self._book.by_target, self._most_bytes(target)
 
         def accepts(packed: bytes, action: Action, identity: bytes) -> bool:
             timer = unpack_timer(packed)
@@ -119,12 +128,8 @@ class Admission:
                 self._batch.refuse(name if is_known or not for_all else "", timer, refusal)
             return refusal is None
 
-        accepted = []
-        for part in chunk.groups[name].parts:
-            verdicts = map(accepts, part.timers.packed, repeat(part.action), part.timers.identities)
-            if kept := list(compress(count(), verdicts)):
-                accepted.append(part.pick(picker(kept)))
-        return accepted
+        kept = list(compress(count(), map(accepts, part.timers.packed, repeat(part.action), part.timers.identities)))
+        return [part.pick(picker(kept))] if kept else []
 
     def _is_waiting(self, identity: bytes) -> bool:
         row = self._book.ids.look_up([identity])[identity]
@@ -149,7 +154,7 @@ class Admission:
         new: list[Bundle] = []
         steps: list[Step] = []
         for part in parts:
-            action, sequences, timers = part.action, part.sequences, part.timers
+            action, _, sequences, timers = part
             # A timer with a new identity that no other record names needs no closer look.
             if action is not Action.CANCEL and are_distinct and (are_new or not any(map(rows.get, timers.identities))):
                 new.append(timers)

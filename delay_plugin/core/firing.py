@@ -139,7 +139,7 @@ class Firing:
 
     def _close(self) -> None:
         if self._rows:
-            identities = identities_of(self._queue.target, self._keys, self._timer_ids)
+            identities = identities_of([self._queue.target] * len(self._keys), self._keys, self._timer_ids)
             self._ids.endings.update(zip(identities, self._rows, strict=True))
         if self._again:
             self._queue.file(Bundle.of(self._queue.target, self._again), self._now_ms)

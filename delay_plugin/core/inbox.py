@@ -13,7 +13,7 @@ from zlib import crc32
 
 from delay_plugin.core.checkpoint import OFFSET_BITS, Checkpoint
 from delay_plugin.core.outgoing import LEFT_OUT_MARK
-from delay_plugin.core.parts import Group, add_parts
+from delay_plugin.core.parts import Group, group_of
 from delay_plugin.protocol import names
 from delay_plugin.protocol.names import Header
 from delay_plugin.protocol.refusal import Code, Refusal
@@ -39,7 +39,7 @@ class Chunk:
     next_offset: int
     epoch: int
     sent_ms: int = 0
-    groups: dict[str, Group] = field(default_factory=dict)
+    groups: list[Group] = field(default_factory=list)
     refused: list[tuple[Timer, Refusal]] = field(default_factory=list)
     weight: int = 0
     earliest_ms: int = NEVER
@@ -74,8 +74,10 @@ class Inbox:
             else:
                 self._refuse(*result, NEVER, chunk)
         chunk.refused.sort(key=lambda refused: refused[0][SEQUENCE])
-        for target, group in chunk.groups.items():
-            self._look_at(target)
+        for group in chunk.groups:
+            for target in group.targets:
+                self._look_at(target)
+            chunk.weight += group.weight
             chunk.earliest_ms = min(chunk.earliest_ms, group.earliest_ms)
         self._append(chunk)
 
@@ -150,7 +152,7 @@ class Inbox:
             run, shifts_ms = run.pick(near), shifts_ms and [shifts_ms[index] for index in near]
         offsets = run.records.offsets
         sequences = list(map(self._sequence, offsets)) if self.epoch else offsets
-        chunk.weight += add_parts(chunk.groups, run, sequences, shifts_ms)
+        chunk.groups.append(group_of(run, sequences, shifts_ms))
 
     def _is_near(self, records: Records, index: int, due_ms: int, chunk: Chunk) -> bool:
         try:

@@ -66,7 +66,8 @@ def _is_stale(target: Target, group: Group, read_ms: int) -> bool:
         target.health is Health.REJECTED or group.highest_partition >= (target.partitions or NEVER)
     ):
         return True
-    return target.settings_ms is not None and target.settings_ms < read_ms and group.may_misfit(target)
+    are_settings_old = target.settings_ms is not None and target.settings_ms < read_ms
+    return are_settings_old and not group.surely_fits(target.max_bytes or NEVER, target.compacted)
 
 
 class Partition:
@@ -219,12 +220,12 @@ class Partition:
         """Whether enough is known of a chunk's targets. What would refuse a record must be fresher than the record."""
         if not chunk.is_checked:
             unknown, stale = False, []
-            for name, group in chunk.groups.items():
-                target = self._gates.facts(name)
-                if target is None:
-                    unknown = True
-                elif _is_stale(target, group, chunk.read_ms):
-                    stale.append(name)
+            for group in chunk.groups:
+                for name in group.targets:
+                    if (target := self._gates.facts(name)) is None:
+                        unknown = True
+                    elif _is_stale(target, group, chunk.read_ms) and _is_stale(target, group.only(name), chunk.read_ms):
+                        stale.append(name)
             if stale and not chunk.is_asked:
                 chunk.is_asked = True
                 self._gates.targets.refresh(stale)
@@ -255,8 +256,11 @@ class Partition:
         """A queue may not go past a timer of its own that was read in time but is still in the inbox."""
         if self.inbox.earliest_ms > until_ms:
             return until_ms
-        groups = (chunk.groups.get(queue.target) for chunk in (self.inbox.chunks if unadmitted is None else unadmitted))
-        return min([until_ms, *(group.earliest_ms for group in groups if group)])
+        for chunk in self.inbox.chunks if unadmitted is None else unadmitted:
+            for group in chunk.groups:
+                if group.earliest_ms < until_ms and queue.target in group.targets:
+                    until_ms = min(until_ms, group.only(queue.target).earliest_ms)
+        return until_ms
 
     def _pass_ms(self, queue: Queue, turn: Turn) -> int:
         """The time that repeating timers catch up to.

@@ -1,76 +1,91 @@
-"""Parsed records as packed timers, sorted by target."""
+"""Parsed records as packed timers. They are sorted by target once for a batch, since each piece costs microseconds."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from itertools import repeat
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, repeat
 from operator import attrgetter
-from typing import Self
+from typing import NamedTuple
 
 from msgspec import Raw
 
 from delay_plugin.columns import Picker, is_constant, pickers
 from delay_plugin.core.outgoing import surely_fits
-from delay_plugin.core.target import Target
 from delay_plugin.protocol.names import Header
 from delay_plugin.protocol.request import Action
 from delay_plugin.protocol.runs import Run
 from delay_plugin.wheel.bundle import Bundle, labels_from, no_labels
 from delay_plugin.wheel.digest import key_sums_of
 from delay_plugin.wheel.page import TIMER_WEIGHT
-from delay_plugin.wheel.timer import NEVER, Extra, pack, pack_each
+from delay_plugin.wheel.timer import NEVER, Extra, filed_ms, pack, pack_each
 
 _partition, _expire_after, _repeat = attrgetter("partition"), attrgetter("expire_after_ms"), attrgetter("repeat")
 
 
-@dataclass(slots=True)
-class Part:
-    """Records for one target with one action. Either all have an id, or none has."""
+class Part(NamedTuple):
+    """Records with one action. Either all have an id, or none has."""
 
     action: Action
-    has_ids: bool
+    targets: Sequence[str]
     sequences: Sequence[int]
     timers: Bundle
 
-    def pick(self, pick: Picker) -> Self:
-        return replace(self, sequences=pick(self.sequences), timers=self.timers.pick(pick))
+    @property
+    def has_ids(self) -> bool:
+        return bool(self.timers.identities[0])
+
+    def pick(self, pick: Picker) -> "Part":
+        return Part(self.action, pick(self.targets), pick(self.sequences), self.timers.pick(pick))
 
 
-@dataclass(slots=True)
 class Group:
-    """A chunk's records for one target."""
+    """A part as it was read, and what is to be known of it before it is admitted."""
 
-    parts: list[Part] = field(default_factory=list)
-    highest_partition: int = -1
-    # What the largest packs to.
-    most_bytes: int = 0
-    earliest_ms: int = NEVER
-
-    def may_misfit(self, target: Target) -> bool:
-        """Whether the target's settings could refuse one of these."""
-        if not surely_fits(self.most_bytes, target.max_bytes or NEVER):
-            return True
-        # The checksum of a missing key is zero, as next to no other is.
-        return target.compacted and not all(all(part.timers.key_sums) for part in self.parts)
-
-
-def add_parts(groups: dict[str, Group], run: Run, sequences: Sequence[int], shifts_ms: Sequence[int] | None) -> int:
-    """Add a run's records to their targets' groups. `shifts_ms` is the jitter in its due times. Returns its weight."""
-    plan, dues_ms, (_, sents_ms, keys, values, _) = run.plans[0], run.dues_ms, run.records
-    rest = _rows(run.own_headers), _extras(run, shifts_ms), _rows(run.delay_headers)
-    packed = pack_each(zip(dues_ms, sequences, sents_ms, keys, values, *rest, strict=False))
-    sizes, key_sums = list(map(len, packed)), key_sums_of(keys)
-    for target, pick in pickers(run.targets).items():
-        own = pick(packed)
-        labels = labels_from(target, *map(pick, (keys, run.ids, values, sents_ms))) if run.ids else no_labels(len(own))
-        group = groups.get(target) or groups.setdefault(target, Group())
-        group.parts.append(Part(plan.action, bool(run.ids), pick(sequences), Bundle(own, pick(key_sums), *labels)))
-        group.most_bytes = max(group.most_bytes, max(pick(sizes)))
-        if plan.partition is not None:
-            group.highest_partition = max(group.highest_partition, *map(_partition, pick(run.plans)))
+    def __init__(self, part: Part, partitions: Sequence[int]) -> None:
+        """`partitions` is a column of the records' `delay-partition`, or empty."""
+        self.part, self._partitions = part, partitions
+        self.targets = dict.fromkeys(part.targets[:1] if is_constant(part.targets) else part.targets)
+        self.highest_partition = max(partitions, default=-1)
+        sizes = list(map(len, part.timers.packed))
+        self.weight, self._most_bytes = sum(sizes) + len(sizes) * TIMER_WEIGHT, max(sizes)
         # A cancel is no timer, and no reason to hurry.
-        if plan.action is not Action.CANCEL:
-            group.earliest_ms = min(group.earliest_ms, min(pick(dues_ms)))
-    return sum(sizes) + len(sizes) * TIMER_WEIGHT
+        self.earliest_ms = NEVER if part.action is Action.CANCEL else filed_ms(min(part.timers.packed))
+        self._pieces: dict[str, Group] = {}
+
+    def only(self, target: str) -> "Group":
+        """The records for one of the targets. For when what holds of the whole group is not enough."""
+        if len(self.targets) > 1 and not self._pieces:
+            for name, pick in pickers(self.part.targets).items():
+                self._pieces[name] = Group(self.part.pick(pick), self._partitions and pick(self._partitions))
+        return self._pieces.get(target, self)
+
+    def surely_fits(self, max_bytes: int, needs_key: bool, partitions: int = NEVER) -> bool:
+        """Whether a topic with these settings would take every record."""
+        # The checksum of a missing key is zero, as next to no other is.
+        has_keys = not needs_key or all(self.part.timers.key_sums)
+        return has_keys and self.highest_partition < partitions and surely_fits(self._most_bytes, max_bytes)
+
+
+def group_of(run: Run, sequences: Sequence[int], shifts_ms: Sequence[int] | None) -> Group:
+    """`shifts_ms` is the jitter in the run's due times."""
+    plan, (_, sents_ms, keys, values, _) = run.plans[0], run.records
+    rest = _rows(run.own_headers), _extras(run, shifts_ms), _rows(run.delay_headers)
+    packed = pack_each(zip(run.dues_ms, sequences, sents_ms, keys, values, *rest, strict=False))
+    labels = labels_from(run.targets, keys, run.ids, values, sents_ms) if run.ids else no_labels(len(packed))
+    part = Part(plan.action, run.targets, sequences, Bundle(packed, key_sums_of(keys), *labels))
+    return Group(part, () if plan.partition is None else list(map(_partition, run.plans)))
+
+
+def by_target(parts: Iterable[Part]) -> dict[str, list[Part]]:
+    found: defaultdict[str, list[Part]] = defaultdict(list)
+    mixed: defaultdict[tuple[Action, bool], list[Part]] = defaultdict(list)
+    for part in parts:
+        (found[part.targets[0]] if is_constant(part.targets) else mixed[part.action, part.has_ids]).append(part)
+    for (action, _), alike in mixed.items():
+        _, targets, sequences, timers = zip(*alike, strict=True)
+        joined = Part(action, list(chain(*targets)), list(chain(*sequences)), Bundle.joined(timers))
+        for target, pick in pickers(joined.targets).items():
+            found[target].append(joined.pick(pick))
+    return found
 
 
 def _extras(run: Run, shifts_ms: Sequence[int] | None) -> Iterator[object]:

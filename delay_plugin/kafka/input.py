@@ -14,7 +14,7 @@ from delay_plugin.core.partition import Partition
 from delay_plugin.core.scheduler import Scheduler
 from delay_plugin.kafka.clients import Admin
 from delay_plugin.kafka.layout_watch import LayoutWatch
-from delay_plugin.kafka.reading import Reader, ask_offsets, by_partition, offset_range, read_headers
+from delay_plugin.kafka.reading import FETCH_BYTES, Reader, ask_offsets, by_partition, offset_range, read_headers
 from delay_plugin.protocol.runs import Records
 
 log = structlog.get_logger()
@@ -34,6 +34,8 @@ RECREATION_MS: Final = 50
 # How far a broker's clock may be behind this worker's.
 SKEW_MS: Final = 5000
 
+# Behind a backlog, a fetch is then of one partition, and they take turns. That makes fuller pages, and fewer requests.
+_TUNING: Final = {"max.partition.fetch.bytes": FETCH_BYTES}
 _FIXED: Final = {"isolation.level": "read_committed", "auto.offset.reset": "error"}
 
 
@@ -41,7 +43,7 @@ class Input:
     def __init__(self, scheduler: Scheduler, admin: Admin, layouts: LayoutWatch) -> None:
         self._scheduler, self._admin, self._layouts = scheduler, admin, layouts
         self._topic = scheduler.settings.cluster.input_topic
-        self._reader = Reader(scheduler.settings.cluster, self._topic, {}, _FIXED)
+        self._reader = Reader(scheduler.settings.cluster, self._topic, _TUNING, _FIXED)
         self._asked_ms = self._read_ms = 0
         self._read_length = FEWEST_READ
         # The input topic was still the same one when a record was appended at this time.

@@ -95,7 +95,7 @@ class _Doomed:
                 timer_ids.append(extra.id)
             if not erase:
                 batch.refuse(queue.target, as_it_stands(timer), _PURGED)
-        book.ids.endings.update(dict.fromkeys(identities_of(queue.target, keys, timer_ids)))
+        book.ids.endings.update(dict.fromkeys(identities_of([queue.target] * len(keys), keys, timer_ids)))
         if dead:
             queue.kill(spot, dead, dead_bytes)
         if erase:

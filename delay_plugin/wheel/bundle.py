@@ -76,10 +76,10 @@ def labels_of(target: str, timers: list[Timer]) -> Labels:
     ids = [extra and extra.id for extra in map(_extra, timers)]
     if not any(ids):
         return no_labels(len(ids))
-    return labels_from(target, list(map(_key, timers)), ids, map(_value, timers), list(map(_sent, timers)))
+    return labels_from([target] * len(ids), list(map(_key, timers)), ids, map(_value, timers), list(map(_sent, timers)))
 
 
 def labels_from(
-    target: str, keys: Sequence[Any], ids: Sequence[Any], values: Iterable[bytes | None], sents_ms: Sequence[int]
+    targets: Sequence[str], keys: Sequence[Any], ids: Sequence[Any], values: Iterable[Any], sents_ms: Sequence[int]
 ) -> Labels:
-    return identities_of(target, keys, ids), list(map(length_hint, values)), sents_ms
+    return identities_of(targets, keys, ids), list(map(length_hint, values)), sents_ms

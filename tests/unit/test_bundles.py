@@ -57,8 +57,9 @@ def test_pages_are_as_full_as_their_limits_allow_and_unpack_to_their_timers(most
 def test_an_identity_is_spelled_as_stored_indexes_have_it_whatever_it_comes_with():
     keys, ids = [b"k", b"key", None, b"k" * LONGEST_IDENTITY], [b"ey!", b"!", None, b"!"]
 
-    *short, hashed = identities_of("t", keys, ids)
+    *short, hashed = identities_of(["t"] * 4, keys, ids)
 
     assert short == [b"it 1 key!", b"it 3 key!", None]
     assert hashed == identity_of("t", keys[-1], b"!") and len(hashed) == 22
-    assert identities_of("t", [b"key", b"yek"], [b"!", b"!"]) == [b"it 3 key!", b"it 3 yek!"]
+    assert identities_of(["t", "t"], [b"key", b"yek"], [b"!", b"!"]) == [b"it 3 key!", b"it 3 yek!"]
+    assert identities_of(["t", "u"], [b"key", b"key"], [b"!", b"!"]) == [b"it 3 key!", b"iu 3 key!"]

@@ -328,7 +328,24 @@ def test_no_timer_packs_to_more_than_its_group_allows_for(delay):
     inbox = rig.scheduler.partitions[0].inbox
     inbox.add(Records(*zip((2**40, *rig.input[0][0][1:]), strict=True)), rig.now_ms)
 
-    group = inbox.chunks[0].groups["t"]
-    (packed,) = group.parts[0].timers.packed
+    (group,) = inbox.chunks[0].groups
+    (packed,) = group.part.timers.packed
 
-    assert len(packed) <= group.most_bytes
+    assert not group.surely_fits(len(packed), needs_key=False) and group.surely_fits(80_000, needs_key=False)
+
+
+def test_records_for_several_targets_are_each_held_to_their_own_target():
+    rig, asked = Rig(), []
+    now_ms = rig.now_ms
+    targets = {
+        "wide": Target(partitions=9, checked_ms=now_ms),
+        # What is known of this one is older than the records, but they give no reason to ask again.
+        "narrow": Target(partitions=2, max_bytes=1000, checked_ms=now_ms - 1, settings_ms=now_ms - 1),
+        "tiny": Target(partitions=1, checked_ms=now_ms),
+    }
+    rig.get, rig.refresh = targets.get, asked.append
+    for value, target, partition in (("x" * 5000, "wide", 8), ("a", "narrow", 1), ("b", "tiny", 1), ("c", "tiny", 0)):
+        rig.send(value, target=target, partition=partition, id=value[0], ms=SECOND)
+
+    assert sorted(rig.settle() + rig.run(SECOND)) == ["a", "c", "x" * 5000]
+    assert [letter.value for letter in rig.letters] == [b"b"] and not asked
