@@ -34,8 +34,12 @@ RECREATION_MS: Final = 50
 # How far a broker's clock may be behind this worker's.
 SKEW_MS: Final = 5000
 
-# Behind a backlog, a fetch is then of one partition, and they take turns. That makes fuller pages, and fewer requests.
-_TUNING: Final = {"max.partition.fetch.bytes": FETCH_BYTES}
+_TUNING: Final = {
+    # Behind a backlog, a fetch is then of one partition, and they take turns. That makes fuller pages.
+    "max.partition.fetch.bytes": FETCH_BYTES,
+    # Enough to work on while the next fetch arrives. Each takes about a kilobyte until it is read.
+    "queued.min.messages": 8000,
+}
 _FIXED: Final = {"isolation.level": "read_committed", "auto.offset.reset": "error"}
 
 
