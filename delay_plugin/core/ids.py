@@ -71,7 +71,8 @@ class Ids:
             # Where keys count upwards, as order numbers and UUIDv7 do, the new ones lie beyond all that are stored.
             last = self._shelf.rows.floor(max(keys))
             keys = [key for key in keys if key <= last]
-        rows.update(zip(keys, self._shelf.rows.get_many(keys), strict=True))
+        stored = self._shelf.rows.get_many(keys)
+        rows.update(compress(zip(keys, stored, strict=True), stored))
         rows.update((identity, self.endings[identity]) for identity in self.endings.keys() & rows.keys())
         return rows
 
