@@ -20,7 +20,9 @@ CROWDED_PER_MS: Final = 100
 # A transaction that takes in or delivers this much is part of a backlog, which comes first.
 BUSY_WEIGHT: Final = 4 << 20
 AFTER_BUSY_MS: Final = 500
-AFTER_PASS_MS: Final = 5000
+# A pass with many looks, as over a thousand targets, earns a longer rest.
+AFTER_PASS_MS: Final = 3000
+AFTER_LOOK_MS: Final = 5
 # A step that takes longer, as on a slow link or under a quota, delays other timers by more than it can gain.
 SLOW_MS: Final = 1000
 
@@ -31,6 +33,7 @@ class Untangling:
         self._pass: Iterator[Partition] | None = None
         # The partition that was last looked at, and when.
         self._last: tuple[Partition, int] | None = None
+        self._looks = 0
         self._resting_ms = range(0)
 
     def step(self, now_ms: int) -> bool:
@@ -41,9 +44,9 @@ class Untangling:
             return False
         self._pass = self._pass or self._look_through(now_ms)
         if partition := next(self._pass, None):
-            self._last = partition, now_ms
+            self._last, self._looks = (partition, now_ms), self._looks + 1
         else:
-            self._rest(now_ms, AFTER_PASS_MS)
+            self._rest(now_ms, min(FURTHEST_MS // 2, AFTER_PASS_MS + self._looks * AFTER_LOOK_MS))
         return partition is not None
 
     def committed(self, batches: list[Batch], now_ms: int) -> None:
@@ -55,7 +58,7 @@ class Untangling:
         # A range, so that setting the clock back ends the rest.
         if now_ms + for_ms not in self._resting_ms:
             self._resting_ms = range(now_ms, now_ms + for_ms)
-        self._pass = self._last = None
+        self._pass, self._last, self._looks = None, None, 0
 
     def _look_through(self, now_ms: int) -> Iterator[Partition]:
         """Yields after each stretch of pages, with an edit waiting in the partition if that was a tangle."""
@@ -73,7 +76,8 @@ class Untangling:
 def _stretches_ahead(book: Book, now_ms: int) -> Iterator[list[Spot]]:
     # The pages that a pass writes lie ahead of it, and are not to be met again.
     shelf, first_new = book.shelf, book.shelf.next_number
-    for number in [number for number, queue in book.queues.items() if tangles.may_hold_tangle(queue)]:
+    soon = [*book.due, *book.due_alarms.before(now_ms + FURTHEST_MS)]
+    for number in [number for number in soon if tangles.may_hold_tangle(book.queues[number])]:
         ahead = shelf.level_from(number, 0, now_ms + NEAREST_MS)
         near = takewhile(lambda spot: spot.first_ms < now_ms + FURTHEST_MS, ahead)
         yield from tangles.stretches(spot for spot in near if spot.number < first_new)

@@ -30,6 +30,9 @@ class Alarms:
             heappop(heap)
         return heap[0][0] if heap else NEVER
 
+    def before(self, until_ms: int) -> list[int]:
+        return [queue for queue, at_ms in self._at_ms.items() if at_ms < until_ms]
+
     def ring(self, now_ms: int) -> Iterator[int]:
         """Remove and yield the alarms whose time has come, earliest first."""
         while self.next_ms() <= now_ms:

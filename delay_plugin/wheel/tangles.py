@@ -26,7 +26,7 @@ def may_hold_tangle(queue: Queue) -> bool:
 
 
 def stretches(spots: Iterable[Spot]) -> Iterator[list[Spot]]:
-    """Neighbours, as many at a time as one step can rewrite."""
+    """Neighbours, as many at a time as one step can rewrite. The last is what is left over, and may be empty."""
     stretch, weight = [], 0
     for spot in spots:
         stretch.append(spot)
@@ -34,16 +34,16 @@ def stretches(spots: Iterable[Spot]) -> Iterator[list[Spot]]:
         if weight >= STRETCH_WEIGHT or len(stretch) == MOST_OPEN:
             yield stretch
             stretch, weight = [], 0
-    if stretch:
-        yield stretch
+    yield stretch
 
 
 def is_tangle(shelf: Shelf, spots: list[Spot], work_per_ms: float) -> bool:
     """Whether these pages of level 0 fall due faster than `work_per_ms`, and would go faster once rewritten."""
+    if (work := sum(spot.length + PAGE_WORK for spot in spots)) < LEAST_WORK:
+        return False
     first = spots[0]
-    work = sum(spot.length + PAGE_WORK for spot in spots)
     crowded_until_ms = first.first_ms + work / work_per_ms
-    if work < LEAST_WORK or spots[-1].first_ms > crowded_until_ms or not shelf.holds(first):
+    if spots[-1].first_ms > crowded_until_ms or not shelf.holds(first):
         return False
     if sum(spot.weight for spot in spots) * FEWEST_MERGED <= len(spots) * shelf.page_bytes:
         return True

@@ -85,6 +85,7 @@ BUGS = {
 @pytest.mark.parametrize("bug", BUGS)
 def test_the_simulation_notices_a_planted_bug(bug, monkeypatch):
     monkeypatch.setattr(*BUGS[bug])
-    with pytest.raises((AssertionError, InvariantError)):
+    # A timer that is there twice cannot be sorted.
+    with pytest.raises((AssertionError, InvariantError, TypeError)):
         for seed in range(80):
             run(seed, Counter())

@@ -100,6 +100,11 @@ def test_what_would_gain_nothing_is_not_written_again(load):
     assert untangle(rig) == 0
 
 
+def test_a_queue_with_nothing_due_soon_is_not_looked_at():
+    rig, _ = loaded(1, 3000, lambda _: DUE_MS + 40 * SECOND)
+    assert not Untangling(rig.scheduler).step(rig.now_ms)
+
+
 def test_a_cancel_works_before_and_after():
     rig, expected = trickle(id="n")
     rig.send("", id="n1", action="cancel")
