@@ -17,8 +17,8 @@ from delay_plugin.wheel.timer import DUE_MS
 PAGE_WORK: Final = 8
 # Less than this is delivered within some milliseconds, however it is stored.
 LEAST_WORK: Final = 2000
-# Rewriting pages that lie n deep, w at a time, leaves them about 2n/w deep. This is some thirty full ones.
-STRETCH_WEIGHT: Final = 8 << 20
+# Rewriting pages that lie n deep, w at a time, leaves them about 2n/w deep. This is 14 full ones, and about 30 ms.
+STRETCH_WEIGHT: Final = 4 << 20
 
 
 def may_hold_tangle(queue: Queue) -> bool:

@@ -75,7 +75,8 @@ class Engine:
         can_commit = self.transactions.is_ready(EXPECTANT_MS * 10 / 1000)
         now_ms = clock.now_ms()
         latest_ms = min(listener.step(self, now_ms) for listener in self._listeners)
-        if self._control.read(now_ms) or self._untangling.step(now_ms):
+        latest_ms = min(latest_ms, self._untangling.step(now_ms))
+        if self._control.read(now_ms):
             latest_ms = now_ms
         self.input.check_ends(now_ms)
         is_expectant = self.input.is_asking or self.restorer.restores

@@ -10,6 +10,7 @@ from delay_plugin.core.untangling import Untangling
 from delay_plugin.wheel import tangles
 from delay_plugin.wheel.page import Spot
 from delay_plugin.wheel.rows import PAGE
+from delay_plugin.wheel.shelf import Shelf
 
 # The start of a slot of level 0, and half a minute after the last batch of any load.
 DUE_MS = (START_MS + 150 * SECOND) >> 12 << 12
@@ -40,7 +41,7 @@ def untangle(rig, untangler=None):
     """One pass. Returns how many timers it wrote."""
     untangler, start = untangler or Untangling(rig.scheduler), len(rig.changelog[0])
     rig.run()
-    while untangler.step(rig.now_ms):
+    while untangler.step(rig.now_ms) == rig.now_ms:
         rig.run()
     return sum(Spot.from_bytes(key, 1).length for key, value in rig.changelog[0][start:] if value and key[:1] == PAGE)
 
@@ -91,7 +92,7 @@ def test_a_pass_does_not_rewrite_what_it_wrote(monkeypatch):
         lambda: loaded(20, 300, lambda number: DUE_MS + number // 200),
         lambda: loaded(400, 1, lambda number: DUE_MS + number * 10),
         lambda: loaded(30, 1, lambda _: DUE_MS),
-        lambda: loaded(400, 1, lambda _: DUE_MS + 40 * SECOND),
+        lambda: loaded(400, 1, lambda _: DUE_MS + 160 * SECOND),
     ],
     ids=["slow enough", "a burst", "in order", "a slow trickle", "few", "far ahead"],
 )
@@ -100,9 +101,10 @@ def test_what_would_gain_nothing_is_not_written_again(load):
     assert untangle(rig) == 0
 
 
-def test_a_queue_with_nothing_due_soon_is_not_looked_at():
-    rig, _ = loaded(1, 3000, lambda _: DUE_MS + 40 * SECOND)
-    assert not Untangling(rig.scheduler).step(rig.now_ms)
+def test_a_queue_with_nothing_due_soon_is_not_looked_at(monkeypatch):
+    rig, _ = loaded(1, 3000, lambda _: DUE_MS + 160 * SECOND)
+    monkeypatch.delattr(Shelf, "level_from")
+    assert untangle(rig) == 0
 
 
 def test_a_cancel_works_before_and_after():
@@ -130,10 +132,23 @@ def test_a_backlog_comes_first(monkeypatch):
     assert untangle(rig, untangler) == 400
 
 
+def test_other_timers_get_twice_the_time_that_a_step_took(monkeypatch):
+    monkeypatch.setattr(tangles, "MOST_OPEN", 100)
+    monkeypatch.setattr(tangles, "LEAST_WORK", 100)
+    rig, _ = trickle()
+    untangler = Untangling(rig.scheduler)
+    untangler.step(rig.now_ms)
+    rig.run(30)
+
+    assert untangler.step(rig.now_ms) == rig.now_ms + 60 and untangle(rig, untangler) == 0
+    rig.now_ms += 60
+    assert untangle(rig, untangler) == 300
+
+
 def test_after_a_slow_step_the_spike_is_left_as_it_is():
     rig, expected = trickle()
     untangler = Untangling(rig.scheduler)
-    assert untangler.step(rig.now_ms)
+    untangler.step(rig.now_ms)
     batches = rig.decide()
     rig.now_ms += 2 * SECOND
     rig.scheduler.aborted(batches, rig.now_ms)
@@ -149,8 +164,10 @@ def test_a_partition_that_was_given_up_is_left_alone(monkeypatch):
     monkeypatch.setattr(tangles, "LEAST_WORK", 100)
     rig, _ = trickle()
     untangler, partition = Untangling(rig.scheduler), rig.scheduler.partitions[0]
-    assert untangler.step(rig.now_ms) and partition.edits
+    untangler.step(rig.now_ms)
+    assert partition.edits
 
     rig.scheduler.remove(0)
 
-    assert not untangler.step(rig.now_ms) and not partition.edits
+    untangler.step(rig.now_ms)
+    assert not partition.edits
