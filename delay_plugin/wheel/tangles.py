@@ -39,14 +39,20 @@ def stretches(spots: Iterable[Spot]) -> Iterator[list[Spot]]:
 
 def is_tangle(shelf: Shelf, spots: list[Spot], work_per_ms: float) -> bool:
     """Whether these pages of level 0 fall due faster than `work_per_ms`, and would go faster once rewritten."""
-    if (work := sum(spot.length + PAGE_WORK for spot in spots)) < LEAST_WORK:
-        return False
-    first = spots[0]
-    crowded_until_ms = first.first_ms + work / work_per_ms
-    if spots[-1].first_ms > crowded_until_ms or not shelf.holds(first):
+    if (work := _work(spots)) < LEAST_WORK or work < (spots[-1].first_ms - spots[0].first_ms) * work_per_ms:
         return False
     if sum(spot.weight for spot in spots) * FEWEST_MERGED <= len(spots) * shelf.page_bytes:
         return True
+    first = spots[0]
+    if len(spots) < FEWEST_MERGED or not shelf.holds(first):
+        return False
     last = shelf.timers(first)[-1]
-    overlapping = sum(spot.first < last[:2] for spot in spots)
-    return last[DUE_MS] <= crowded_until_ms and overlapping >= max(FEWEST_MERGED, len(spots) // 2)
+    if spots[max(FEWEST_MERGED, len(spots) // 2) - 1].first > last[:2]:
+        return False
+    # Many more may lie over the first page than are in the stretch.
+    following = shelf.stored_spots(first.to_bytes(), Spot.prefix(first.queue, 1), MOST_OPEN)
+    return _work(spot for spot in following if spot.first < last[:2]) >= (last[DUE_MS] - first.first_ms) * work_per_ms
+
+
+def _work(spots: Iterable[Spot]) -> int:
+    return sum(spot.length + PAGE_WORK for spot in spots)

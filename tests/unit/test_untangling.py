@@ -72,6 +72,16 @@ def test_a_shuffled_crowd_is_sorted_once():
     assert rig.run(31 * SECOND) == expected
 
 
+def test_a_crowd_that_lies_deeper_than_a_step_reaches_is_sorted_in_two_passes():
+    rng = random.Random(3)
+    rig, expected = loaded(300, 300, lambda _: DUE_MS + rng.randrange(600))
+
+    written = [untangle(rig) for _ in range(4)]
+
+    assert written[0] > 60_000 and sum(written) <= 180_000 and written[-1] == 0
+    assert rig.run(31 * SECOND) == expected
+
+
 def test_a_pass_does_not_rewrite_what_it_wrote(monkeypatch):
     monkeypatch.setattr(book, "PAGE_BYTES", 8000)
     monkeypatch.setattr(tangles, "MOST_OPEN", 8)
