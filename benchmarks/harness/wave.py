@@ -57,17 +57,17 @@ def rehearse(rig: Rig, shape: Shape, count: int) -> int:
     return int((time.monotonic() - began_at) * 1000 * count / part)
 
 
-def wave(rig: Rig, shape: Shape, count: int, load_ms: int | None = None) -> Wave:
-    """Timers fall due just after the worker has them all. If it took longer than foreseen, the wave is repeated."""
+def wave(rig: Rig, shape: Shape, count: int, load_ms: int | None = None, notice_ms: int = 0) -> Wave:
+    """Timers fall due `notice_ms` after the worker has them all. If it took longer than foreseen, that is repeated."""
     load_ms = load_ms or rehearse(rig, shape, count)
     for _ in range(_TRIES):
         starts, began_ms = rig.ends(rig.targets), clock.now_ms()
-        start_ms = began_ms + int(load_ms * _MARGIN) + _SLACK_MS
+        start_ms = began_ms + int(load_ms * _MARGIN) + _SLACK_MS + notice_ms
         _, due_ms = shape.style(start_ms)
         intake = Cost(count, *rig.reveal(shape.timers(rig.targets, range(count), start_ms)))
         loaded_ms, cpu_s = clock.now_ms(), rig.meter.cpu_s()
         # The worker's preparations count toward delivery. Its idling while a cron line waits for its minute does not.
-        if due_ms > loaded_ms + 5000:
+        if due_ms > loaded_ms + notice_ms + 5000:
             sleep_until(due_ms - 5000)
             cpu_s = rig.meter.cpu_s()
         sleep_until(due_ms)

@@ -18,6 +18,8 @@ from delay_plugin.worker.worker import tune_interpreter
 
 _TRANSACTION_RECORDS: Final = 50_000
 _SCATTER_PER_MS: Final = 1000
+# Time for the worker to sort the scatter's pages.
+_NOTICE_MS: Final = 30_000
 _PRODUCER: Final = {
     "linger.ms": 20,
     "retry.backoff.ms": 1,
@@ -33,10 +35,12 @@ def run(lab: Lab) -> Iterator[Row]:
         # The first pass warms the broker up.
         bare = min((_bare_loop(rig, lab.count) for _ in range(3)), key=lambda cost: cost.wall_s)
     yield _row("bare produce() loop, best of 3", bare, bare)
-    for label, spread_ms in (("burst", 0), ("scatter", lab.count // _SCATTER_PER_MS)):
+    scatter = Shape(spread_ms=lab.count // _SCATTER_PER_MS)
+    cases = ("burst", Shape(), 0), ("scatter", scatter, 0), ("scatter, sent ahead", scatter, _NOTICE_MS)
+    for label, shape, notice_ms in cases:
         if lab.wants(label):
             with Rig(lab) as rig:
-                yield _row(label, wave(rig, Shape(spread_ms=spread_ms), lab.count).delivery, bare)
+                yield _row(label, wave(rig, shape, lab.count, notice_ms=notice_ms).delivery, bare)
 
 
 def _bare_loop(rig: Rig, count: int) -> Cost:

@@ -14,7 +14,7 @@ from delay_plugin.core.partition import Partition
 from delay_plugin.core.scheduler import Scheduler
 from delay_plugin.kafka.clients import Admin
 from delay_plugin.kafka.layout_watch import LayoutWatch
-from delay_plugin.kafka.reading import FETCH_BYTES, Reader, ask_offsets, by_partition, offset_range, read_headers
+from delay_plugin.kafka.reading import Reader, ask_offsets, by_partition, offset_range, read_headers
 from delay_plugin.protocol.runs import Records
 
 log = structlog.get_logger()
@@ -34,12 +34,8 @@ RECREATION_MS: Final = 50
 # How far a broker's clock may be behind this worker's.
 SKEW_MS: Final = 5000
 
-_TUNING: Final = {
-    # Behind a backlog, a fetch is then of one partition, and they take turns. That makes fuller pages.
-    "max.partition.fetch.bytes": FETCH_BYTES,
-    # Enough to work on while the next fetch arrives. Each takes about a kilobyte until it is read.
-    "queued.min.messages": 8000,
-}
+# Enough records to work on while the next fetch arrives. Each takes about a kilobyte until it is read.
+_TUNING: Final = {"queued.min.messages": 8000}
 _FIXED: Final = {"isolation.level": "read_committed", "auto.offset.reset": "error"}
 
 

@@ -15,14 +15,14 @@ from delay_plugin.kafka import clients
 from delay_plugin.protocol.names import Header
 from delay_plugin.settings import Cluster
 
-FETCH_BYTES: Final = 4 << 20
-
 _TUNING: Final = {
     # The default stalls for a second whenever the prefetch queue is full.
     "fetch.queue.backoff.ms": 5,
     "queued.max.messages.kbytes": 8 * 1024,
     "queued.min.messages": 20_000,
-    "fetch.max.bytes": FETCH_BYTES,
+    # Behind a backlog, librdkafka asks for partitions in one order, each for up to a megabyte. If one partition could
+    # fill a whole fetch, it would keep all later ones waiting.
+    "fetch.max.bytes": 4 << 20,
     # A partition that is added waits for the fetch in flight.
     "fetch.wait.max.ms": 200,
     "fetch.error.backoff.ms": 100,

@@ -18,7 +18,7 @@ def first_cells(*arguments):
 
 
 def test_benchmarks_on_a_broker_print_their_tables():
-    cells = first_cells("ceiling", "styles", "wide", "flat", "spikes", "space", "--only", "scatter|ISO|waiting|limit")
+    cells = first_cells("ceiling", "styles", "wide", "flat", "spikes", "space", "--only", "scatter$|ISO|waiting|limit")
     assert cells >= {
         "scatter",
         "Style",
