@@ -229,15 +229,14 @@ def test_a_shuffled_spike_is_rewritten_ahead_of_its_time_and_arrives_in_order(de
 
 
 def test_a_backlog_on_one_input_partition_does_not_keep_the_others_waiting(deployment):
+    assert deployment.start().stop() == 0
+    for number in range(400_000):
+        deployment.send(os.urandom(200), input_partition=0, for_="0ms" if number == 300_000 else "1h")
+        if number % 50_000 == 0:
+            deployment.flush()
+    deployment.send(b"other", input_partition=1, ms=0)
+    deployment.flush()
     deployment.start()
-    producer = deployment.broker.producer({"transactional.id": deployment.target, "queue.buffering.max.messages": 0})
-    producer.init_transactions()
-    producer.begin_transaction()
-    for number in range(300_000):
-        delay = "0ms" if number == 200_000 else "1h"
-        deployment.send(os.urandom(200), input_partition=0, for_=delay, producer=producer)
-    deployment.send(b"other", input_partition=1, ms=0, producer=producer)
-    producer.commit_transaction()
 
     assert min(deployment.read().take(2), key=lambda arrival: arrival.timestamp_ms).value == b"other"
 
