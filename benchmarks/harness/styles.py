@@ -26,6 +26,12 @@ def _iso(due_ms: int) -> tuple[Header, int]:
     return (names.UNTIL, instant.isoformat().encode()), due_ms
 
 
+def _zoned(due_ms: int) -> tuple[Header, int]:
+    """As Java prints a ZonedDateTime. It stands for all the spellings that are read record by record."""
+    (name, instant), _ = _iso(due_ms)
+    return (name, b"%b[Africa/Maputo]" % instant), due_ms
+
+
 def _local(due_ms: int) -> tuple[Header, int]:
     seconds = -(-due_ms // 1000)
     return (names.UNTIL, datetime.fromtimestamp(seconds, _ZONE).isoformat()[:19].encode()), seconds * 1000
@@ -55,6 +61,7 @@ def _level_for(due_s: int) -> tuple[bytes, int]:
 STYLES: Final = {
     "delay-until, epoch ms": Shape(),
     "delay-until, ISO": Shape(_iso),
+    "delay-until, ZonedDateTime": Shape(_zoned),
     "delay-until, local time and delay-zone": Shape(_local, headers=((names.ZONE, _ZONE.key.encode()),)),
     "delay-ms": Shape(_ms),
     "delay-for": Shape(_for),

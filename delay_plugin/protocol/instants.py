@@ -1,8 +1,11 @@
 """Instants: ISO 8601 as common languages print it, and epoch seconds or milliseconds."""
 
 import re
+import struct
+from collections.abc import Callable
 from datetime import datetime
 from decimal import Decimal
+from functools import lru_cache
 
 from delay_plugin.protocol.text import HUGE, UPWARD, clean, number, quote, whole
 from delay_plugin.protocol.zones import EPOCH, MILLISECOND, local_to_ms, zone_name, zone_of
@@ -47,6 +50,25 @@ def parse_instant(text: str, zone: str | None = None) -> int:
     if instant_ms < FIRST_MS:
         raise ValueError(f"{quote(text)} is before 2001; give an instant here, and a delay as a duration such as 30m")
     return instant_ms
+
+
+@lru_cache(1024)
+def cutter(shape: bytes) -> Callable[[bytes], tuple[bytes, ...]] | None:
+    """What cuts up the ISO 8601 values that differ from `shape` only in their digits, if it is one.
+
+    The pieces are the date, hour, minute, second, three decimals, further decimals, and the offset or else the [zone].
+    """
+    if not shape.isascii() or shape.isdigit() or not (match := _ISO.fullmatch(shape.decode())):
+        return None
+    first, last = match.span("fraction")
+    middle = min(first + 3, last)
+    zone = (match.start("zone") - 1, match.end()) if match["zone"] else (-1, -1)
+    place = match.span("offset") if match["offset"] else match.span("utc") if match["utc"] else zone
+    layout, position = "", 0
+    for span in (*map(match.span, ("date", "hour", "minute", "second")), (first, middle), (middle, last), place):
+        start, end = (max(position, edge) for edge in span)
+        layout, position = f"{layout}{start - position}x{end - start}s", end
+    return struct.Struct(layout).unpack_from
 
 
 def _from_iso(match: re.Match[str], zone: str | None) -> int:

@@ -17,6 +17,7 @@ from delay_plugin.protocol.names import Header
 from delay_plugin.protocol.plan import Plan, read_target
 from delay_plugin.protocol.refusal import Refusal
 from delay_plugin.protocol.request import check_keys, parse, read_id
+from delay_plugin.protocol.text import unquoted
 from delay_plugin.protocol.times import read_column
 
 T = TypeVar("T")
@@ -142,7 +143,7 @@ def _run(records: Records, headers: list[list[Header]]) -> Run:
         # With one target for all, many targets do not multiply the forms.
         forms = forms_of(layout, zip(repeat(sent_targets[0][1]), *(map(_value, column) for column in options)))
         plans = list(map(_plan, forms))
-        dues_ms = list(map(call, map(_read_due, forms), map(_value, times), records.sents_ms, map(_zone, forms)))
+        dues_ms = list(map(call, map(_read_due, forms), _values(times), records.sents_ms, map(_zone, forms)))
     else:
         plans, dues_ms = [form.plan] * len(targets), _dues_ms(form, times, records.sents_ms)
     ours, theirs = layout.split(columns)
@@ -151,11 +152,15 @@ def _run(records: Records, headers: list[list[Header]]) -> Run:
 
 def _dues_ms(form: Form, times: list[Header], sents_ms: Sequence[int]) -> list[int]:
     if not is_constant(times):
-        return read_column(form.read_due, list(map(_value, times)), sents_ms, form.zone)
+        return read_column(form.read_due, _values(times), sents_ms, form.zone)
     # The records of a batch were appended in the same millisecond.
     by_sent_ms = {sent_ms: form.read_due(times[0][1], sent_ms, form.zone) for sent_ms in set(sents_ms)}
     return list(map(by_sent_ms.__getitem__, sents_ms))
 
 
 def _read_each(read: Callable[[bytes | None], T], column: list[Header]) -> list[T]:
-    return [read(column[0][1])] * len(column) if is_constant(column) else list(map(read, map(_value, column)))
+    return [read(column[0][1])] * len(column) if is_constant(column) else list(map(read, _values(column)))
+
+
+def _values(column: list[Header]) -> list[bytes | None]:
+    return unquoted(list(map(_value, column)))

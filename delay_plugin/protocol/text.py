@@ -2,6 +2,7 @@
 
 import re
 from decimal import ROUND_CEILING, Context, Decimal
+from typing import Any
 
 # Room for a cron line that lists every minute and hour, or for an id made of a URL.
 MAX_VALUE_BYTES = 1024
@@ -11,6 +12,7 @@ HUGE = 2**53
 # Every step rounds up, so nothing is early; overflow gives infinity, which `whole` cuts to HUGE.
 UPWARD = Context(prec=50, rounding=ROUND_CEILING, traps=[])
 _NUMBER = re.compile(r"[+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?", re.ASCII)
+_QUOTE = ord('"')
 _QUOTED_CHARACTERS = 60
 _HUGE = Decimal(HUGE)
 
@@ -27,6 +29,15 @@ def clean(text: str) -> str:
     if len(text) > 1 and text[0] == text[-1] and text[0] in "\"'":
         return text[1:-1].strip()
     return text
+
+
+def unquoted(values: list[Any]) -> list[bytes | None]:
+    """A column that reads the same, and faster if its values were in quotes, as Spring sends all but strings."""
+    if not (values[0] or b"").startswith(b'"') or not all(values):
+        return values
+    inner = [value[1:-1] for value in values if value[0] == value[-1] == _QUOTE and 2 < len(value) <= MAX_VALUE_BYTES]
+    joined = b"".join(inner)
+    return inner if len(inner) == len(values) and b'"' not in joined and b"'" not in joined else values
 
 
 def decode(value: bytes | None) -> str:

@@ -73,3 +73,13 @@ def test_each_record_is_read_as_if_it_came_alone(seed):
         assert sorted(together(rows), key=lambda pair: pair[0]) == expected
         lengths |= {len(outcome) for _, outcome in expected}
     assert len(lengths) == 2, "some must be accepted and some refused"
+
+
+@pytest.mark.parametrize("name", ["delay-ms", "delay-id"])
+@pytest.mark.parametrize(
+    "odd", [b'"7"', b'" 7 "', b'""7""', b"\"'7'\"", b'"7', b'"', b'""', b"7", None, b'"%b"' % b"7".zfill(1023)]
+)
+def test_a_column_in_quotes_loses_one_pair_of_them(name, odd):
+    usual = {"delay-target": b"to", "delay-ms": b"1", "delay-id": b"a"}
+    rows = [(n, SENT_MS, b"k", b"", list((usual | {name: value}).items())) for n, value in enumerate([b'"5"', odd])]
+    assert dict(together(rows)) == {offset: alone(SENT_MS, b"k", headers) for offset, *_, headers in rows}

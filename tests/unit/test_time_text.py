@@ -181,6 +181,12 @@ def test_a_duration_of_a_known_shape_is_read_as_the_first_was(shape):
         ("delay-until", ["20##-0#-1#T1#:5#:0#.#####-03:30", "2030-02-2# 0#:00:00-03:30"], ["2030-01-01T00:00:00Z\n"]),
         ("delay-until", ["20##-1#-0#T2#:0#:#0.###Z"], ["1999-01-01T00:00:00Z", "2030-01-01T00:00:00+00:00", "Z"]),
         ("delay-until", ["2030-01-01T00:00:00+##:##"], ["2030-01-01T00:00:00"]),
+        ("delay-ms", ["####.#", "#.000000000000000000#", "#."], [".#", "#.#.#", "#.-#", "#." + "0" * 2000]),
+        (
+            "delay-until",
+            ["19###########.000#", "19########.######"],
+            ["00###########.#", "0#########.#", "19########."],
+        ),
         (
             "delay-for",
             ["##s#ms", "PT#M#.###S", "#.#############s", "# days, #:0#:0#", ".#h"],
@@ -206,3 +212,41 @@ def test_a_column_of_times_is_read_as_each_is_in_full(name, usual, odd):
         texts = [re.sub("#", lambda _: rng.choice("0123456789"), shape) for shape in rng.sample(shapes, len(shapes))]
         column = partial(read_column, READERS[name], [text.encode() for text in texts], [7] * len(texts), None)
         assert outcome(column) == outcome(partial(list, map(in_full, texts)))
+
+
+@pytest.mark.parametrize("zone", [None, "Europe/Paris", "America/Santiago", "Australia/Lord_Howe"])
+def test_an_instant_of_a_known_shape_is_read_as_in_full(zone):
+    def outcome(read, text):
+        try:
+            return read(text)
+        except ValueError as error:
+            return str(error)
+
+    # The clocks of these zones change on some of these days.
+    dates = ["20##-0#-##", "2030-03-3#", "2030-10-2#", "2030-09-0#", "2030-04-0#", "2030100#", "200#-01-01"]
+    times = [
+        "",
+        "T0#:##",
+        " #:#0",
+        "t2#3#",
+        "T1#:0#:##",
+        "T0#0#0#",
+        "T0#:3#:0#,#",
+        "  0#:0#:5#.###000#",
+        "T00:00:00.0000",
+    ]
+    places = ["", "Z", " utc", "+0#", "-0##0", " GMT+0#:#0", "[Asia/Tokyo]", "[Etc/GMT+#]", "+02:00[Europe/Paris]"]
+    places += ["Z[\xe9]", " +0100 CET", " -0300 -03 m=+#.###", "+0#:00:#0", " CET"]
+    rng, accepted = random.Random(zone or ""), 0
+    for _ in range(5000):
+        text = re.sub("#", lambda _: rng.choice("0123456789"), "".join(map(rng.choice, (dates, times, places))))
+        expected = outcome(partial(parse_instant, zone=zone), text)
+        assert outcome(lambda text: READERS["delay-until"](text.encode(), 0, zone), text) == expected
+        accepted += isinstance(expected, int)
+    assert 1000 < accepted < 4000
+
+
+def test_times_that_repeat_in_a_column_keep_their_places():
+    values = [b"2030-01-31T18:00", b"2030-01-31 19:00"] * 2 + [b"2030-01-31T18:00"]
+    dues_ms = read_column(READERS["delay-until"], values, [0] * 5, "Asia/Tokyo")
+    assert dues_ms == [NINE_MS, NINE_MS + 3_600_000] * 2 + [NINE_MS]
