@@ -13,6 +13,11 @@ B = TypeVar("B")
 _helpers: Final = ThreadPoolExecutor(thread_name_prefix="overlap")
 
 
+def nothing() -> bool:
+    """A `meanwhile` that has no work."""
+    return False
+
+
 def overlapped(job: Callable[[], A], meanwhile: Callable[[], bool]) -> A:
     """Calls `meanwhile` until the job is done, or until it returns False for having found nothing to do."""
     if not meanwhile():

@@ -1,6 +1,6 @@
 """Decides what each input record does: it is scheduled, it cancels or replaces a timer, or it is refused."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import chain, compress, count, repeat, starmap
 from operator import itemgetter
 from typing import Final
@@ -65,7 +65,7 @@ class Admission:
             elif not is_cancel:
                 self._answer_stray_replace(identity, row, sent_ms)
 
-    def admit(self, chunks: Iterable[Chunk], now_ms: int) -> None:
+    def admit(self, chunks: Iterable[Chunk], now_ms: int, meanwhile: Callable[[], bool]) -> None:
         parts: list[Part] = []
         for chunk in chunks:
             for timer, refusal in chunk.refused:
@@ -77,7 +77,7 @@ class Admission:
             if new:
                 self._batch.outcomes[target, "scheduled"] += sum(len(timers.packed) for timers in new)
             if len(new) < len(accepted):
-                new += self._resolve(target, [part for part in accepted if part.has_ids])
+                new += self._resolve(target, [part for part in accepted if part.has_ids], meanwhile)
             if new:
                 self._book.queue_for(target).file(Bundle.joined(new), now_ms)
 
@@ -146,10 +146,10 @@ class Admission:
             or misfit(timer, name, target, self._batch.id_prefix)
         )
 
-    def _resolve(self, target: str, parts: list[Part]) -> list[Bundle]:
+    def _resolve(self, target: str, parts: list[Part], meanwhile: Callable[[], bool]) -> list[Bundle]:
         """Apply one target's records with an id. Returns the new timers that are left."""
         identities = list(chain.from_iterable(part.timers.identities for part in parts))
-        rows = self._book.ids.look_up(identities)
+        rows = self._book.ids.look_up(identities, meanwhile)
         are_distinct, are_new = len(rows) == len(identities), not any(rows.values())
         new: list[Bundle] = []
         steps: list[Step] = []

@@ -18,6 +18,7 @@ from typing import Any, Final
 
 import msgspec
 
+from delay_plugin.overlap import nothing, overlapped
 from delay_plugin.wheel.identity import LONGEST_IDENTITY
 from delay_plugin.wheel.page import SPOT_BYTES, Spot
 from delay_plugin.wheel.queue import Queue
@@ -28,6 +29,8 @@ from delay_plugin.wheel.timer import NEVER, pack
 SWEEP_ROWS: Final = 2000
 # A seek costs as much as looking up some tens of rows.
 FEWEST_TO_SIFT: Final = 500
+# Fewer are looked up sooner than another thread could report back.
+FEWEST_OVERLAPPED: Final = 2000
 
 # A waiting row is this, then the page's spot: position in the page, bytes of value, append time.
 WAITING: Final = struct.Struct(">HIQ")
@@ -63,7 +66,7 @@ class Ids:
         self._pages: dict[bytes, tuple[Queue, Spot] | None] = {}
         self._oldest = self._endings_from(ENDINGS)
 
-    def look_up(self, identities: Iterable[bytes]) -> Changes:
+    def look_up(self, identities: Iterable[bytes], meanwhile: Callable[[], bool] = nothing) -> Changes:
         """The rows as they stand. Timers that were filed in this batch are not among them."""
         rows: Changes = dict.fromkeys(identities)
         keys = list(rows)
@@ -71,7 +74,9 @@ class Ids:
             # Where keys count upwards, as order numbers and UUIDv7 do, the new ones lie beyond all that are stored.
             last = self._shelf.rows.floor(max(keys))
             keys = [key for key in keys if key <= last]
-        stored = self._shelf.rows.get_many(keys)
+        stored = overlapped(
+            lambda: self._shelf.rows.get_many(keys), meanwhile if len(keys) >= FEWEST_OVERLAPPED else nothing
+        )
         rows.update(compress(zip(keys, stored, strict=True), stored))
         rows.update((identity, self.endings[identity]) for identity in self.endings.keys() & rows.keys())
         return rows

@@ -47,6 +47,8 @@ class Turn:
     room: int
     # Input that could still wait is admitted once it has waited this long.
     linger_ms: int
+    # How many of the inbox's chunks may be admitted.
+    chunks: int
     # The weight of input to admit, and of pages to rewrite. Either may be exceeded by one chunk or page.
     intake: int
     upkeep: int
@@ -139,7 +141,7 @@ class Partition:
         newest = islice(reversed(self.book.due.values()), MOST_PASSING)
         return self._settings.next_tick_ms(max((queue.last_due_ms(until_ms) for queue in newest), default=0))
 
-    def decide(self, turn: Turn) -> Batch | None:
+    def decide(self, turn: Turn, meanwhile: Callable[[], bool]) -> Batch | None:
         """Change the book and say what to commit. If there is a batch, `committed` or `aborted` must follow."""
         book, now_ms = self.book, turn.now_ms
         checkpoint, cluster = book.checkpoint, self._settings.cluster
@@ -147,7 +149,7 @@ class Partition:
         batch = Batch(self.number, f"{cluster.input_topic}:{self.number}", id_prefix, self.layout.dlq_max_bytes)
         if self._may_sweep():
             self._upkeep.sweep(book, now_ms, self._input_ms())
-        forwards, chunks = self._take_in(batch, turn)
+        forwards, chunks = self._take_in(batch, turn, meanwhile)
         edits = [self.edits.popleft() for _ in range(len(self.edits))]
         for edit in edits:
             edit.apply(book, batch, now_ms)
@@ -232,20 +234,20 @@ class Partition:
             chunk.is_checked = not unknown and not stale
         return chunk.is_checked
 
-    def _take_in(self, batch: Batch, turn: Turn) -> tuple[int, list[Chunk]]:
+    def _take_in(self, batch: Batch, turn: Turn, meanwhile: Callable[[], bool]) -> tuple[int, list[Chunk]]:
         admission = Admission(self.book, batch, self._gates, self._settings, self.layout)
         forwards = self.forwards.ready(self.confirmed_ms())
         for data in forwards if self.book.queues or self.book.ids.next_expiry_ms() < NEVER else ():
             admission.apply_forward(msgspec.msgpack.decode(data, type=Forward))
         chunks: list[Chunk] = []
         if self._admit_ms(turn.now_ms, turn.linger_ms) <= turn.now_ms:
-            for chunk in takewhile(self._is_checked, self.inbox.chunks):
+            for chunk in takewhile(self._is_checked, islice(self.inbox.chunks, turn.chunks)):
                 if batch.admitted_weight >= turn.intake:
                     break
                 chunks.append(chunk)
                 batch.admitted_weight += chunk.weight
         if chunks:
-            admission.admit(chunks, turn.now_ms)
+            admission.admit(chunks, turn.now_ms, meanwhile)
             checkpoint = self.book.checkpoint
             checkpoint.next_offset, checkpoint.epoch = chunks[-1].next_offset, chunks[-1].epoch
             checkpoint.input_ms = max(chunk.sent_ms for chunk in chunks) or checkpoint.input_ms

@@ -16,7 +16,7 @@ from delay_plugin.protocol.runs import Run
 from delay_plugin.wheel.bundle import Bundle, labels_from, no_labels
 from delay_plugin.wheel.digest import key_sums_of
 from delay_plugin.wheel.page import TIMER_WEIGHT
-from delay_plugin.wheel.timer import NEVER, Extra, filed_ms, pack, pack_each
+from delay_plugin.wheel.timer import NEVER, filed_ms, pack, pack_each
 
 _partition, _expire_after, _repeat = attrgetter("partition"), attrgetter("expire_after_ms"), attrgetter("repeat")
 
@@ -96,7 +96,8 @@ def _extras(run: Run, shifts_ms: Sequence[int] | None) -> Iterator[object]:
     partitions = repeat(-1) if plan.partition is None else map(_partition, plans)
     options = (partitions, map(_expire_after, plans), map(_repeat, plans)) if has_options else ()
     shifts = [shifts_ms] if ids and has_options and shifts_ms else []
-    extras = map(Extra, ids or repeat(None), *options, *shifts)
+    # The first fields of each `Extra`. Tuples pack to the same, and are made and packed sooner.
+    extras = zip(ids or repeat(None), *options, *shifts, strict=False)
     return _for_all(next(extras)) if not shifts and is_constant(plans) and is_constant(ids or [None]) else extras
 
 

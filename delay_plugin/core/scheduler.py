@@ -20,7 +20,7 @@ from delay_plugin.core.gates import MOST_TARGETS, Failure, Gates, Targets
 from delay_plugin.core.layout import Layout
 from delay_plugin.core.mirror import Mirror
 from delay_plugin.core.partition import Partition, Turn
-from delay_plugin.overlap import overlapped
+from delay_plugin.overlap import nothing, overlapped
 from delay_plugin.settings import Settings
 from delay_plugin.wheel.page import Codec
 from delay_plugin.wheel.timer import NEVER
@@ -37,10 +37,6 @@ LINGER_MS: Final = 250
 LONGEST_LINGER_MS: Final = 400
 # The time may step back this far unremarked; it then delays some things by as much.
 CLOCK_SLACK_MS: Final = 500
-
-
-def _nothing() -> bool:
-    return False
 
 
 class Scheduler:
@@ -111,11 +107,11 @@ class Scheduler:
         now_ms: int,
         weight: int = BATCH_WEIGHT,
         intake: int = BATCH_WEIGHT,
-        meanwhile: Callable[[], bool] = _nothing,
+        meanwhile: Callable[[], bool] = nothing,
     ) -> list[Batch]:
         """Decide one transaction, to be sent no earlier than `now_ms`, that delivers `weight` and admits `intake`.
 
-        `meanwhile` may add input while the pages are compressed.
+        `meanwhile` may add input while ids are looked up and pages are compressed.
         """
         self._watch_clock(now_ms)
         self.gates.begin()
@@ -126,10 +122,12 @@ class Scheduler:
         free = OPEN_WEIGHT - sum(partition.book.shelf.open_weight for partition in self._order)
         upkeep = min(UPKEEP_WEIGHT, max(1, intake // 2 // max(1, len(awake))))
         batches = []
-        for partition in awake:
+        # What is read meanwhile is for the next transaction, or this one would leave no room to read during its commit.
+        for partition, chunks in [(partition, len(partition.inbox.chunks)) for partition in awake]:
             shelf = partition.book.shelf
             room = free + shelf.open_weight
-            if batch := partition.decide(Turn(now_ms, until_ms, share, room, linger_ms, intake, upkeep)):
+            turn = Turn(now_ms, until_ms, share, room, linger_ms, chunks, intake, upkeep)
+            if batch := partition.decide(turn, meanwhile):
                 batches.append(batch)
                 intake -= batch.admitted_weight
             free = room - shelf.open_weight

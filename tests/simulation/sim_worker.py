@@ -72,7 +72,7 @@ class Worker:
         is_overdue = wake_ms <= clock.now_ms
         clock.broker_ms += self.scheduler.gather_ms(max(wake_ms, clock.now_ms), GATHER_MS) - clock.now_ms
         forwards_bytes = self._forwards_bytes()
-        batches = self.scheduler.decide(clock.now_ms, world.batch_weight, world.batch_weight)
+        batches = self.scheduler.decide(clock.now_ms, world.batch_weight, world.batch_weight, self._read_meanwhile)
         has_progressed = batches or self._forwards_bytes() < forwards_bytes
         self._futile = self._futile + 1 if is_overdue and not has_progressed else 0
         assert self._futile < 10, "a busy loop"
@@ -124,16 +124,27 @@ class Worker:
             if not world.strikes(5):
                 inbox.note_end(len(log.entries), now_ms)
             if number not in world.lagging and not self.scheduler.is_full:
-                stop = min(log.stable_end, inbox.next_offset + self._rng.choice([1, 5, 50, 500]))
-                entries = [(n, log.entries[n]) for n in range(inbox.next_offset, stop) if log.entries[n]]
-                for _, sent in entries:
-                    sent.read_ms = now_ms
-                if entries:
-                    rows = [(n, s.sent_ms, s.key, s.value, s.headers + s.own_headers) for n, s in entries]
-                    inbox.add(Records(*zip(*rows, strict=True)), now_ms)
-                inbox.skip_to(stop, now_ms)
+                self._read_input(number)
             is_behind |= inbox.next_offset < len(log.entries) or bool(partition.forwards.size_bytes)
         return is_behind
+
+    def _read_input(self, number):
+        log, inbox = self._world.inputs[number], self.scheduler.partitions[number].inbox
+        now_ms = self._world.clock.now_ms
+        stop = min(log.stable_end, inbox.next_offset + self._rng.choice([1, 5, 50, 500]))
+        entries = [(n, log.entries[n]) for n in range(inbox.next_offset, stop) if log.entries[n]]
+        for _, sent in entries:
+            sent.read_ms = now_ms
+        if entries:
+            rows = [(n, s.sent_ms, s.key, s.value, s.headers + s.own_headers) for n, s in entries]
+            inbox.add(Records(*zip(*rows, strict=True)), now_ms)
+        inbox.skip_to(stop, now_ms)
+
+    def _read_meanwhile(self):
+        """It reports no work, so that no second thread starts and a seed always runs alike."""
+        for number in sorted(self.scheduler.partitions.keys() - set(self._world.lagging)):
+            self._read_input(number)
+        return False
 
     def _transact(self, batches):
         world, rng, now_ms = self._world, self._rng, self._world.clock.now_ms

@@ -41,6 +41,7 @@ KNOBS = (
     (untangling, "SLOW_MS", (1000, DAY)),
     (ids, "SWEEP_ROWS", (20, 2000)),
     (ids, "FEWEST_TO_SIFT", (1, 500)),
+    (ids, "FEWEST_OVERLAPPED", (1, 2000)),
     (control, "FORWARD_STEP_BYTES", (1, 1 << 20)),
 )
 

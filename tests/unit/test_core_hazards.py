@@ -8,7 +8,7 @@ from itertools import product
 import pytest
 from core_rig import DAY, HOUR, SECOND, START_MS, Rig
 
-from delay_plugin.core import scheduler
+from delay_plugin.core import ids, scheduler
 from delay_plugin.core.gates import Failure
 from delay_plugin.core.target import Health, Target
 from delay_plugin.protocol.refusal import Code, Refusal
@@ -349,3 +349,34 @@ def test_records_for_several_targets_are_each_held_to_their_own_target():
 
     assert sorted(rig.settle() + rig.run(SECOND)) == ["a", "c", "x" * 5000]
     assert [letter.value for letter in rig.letters] == [b"b"] and not asked
+
+
+def test_input_that_is_read_during_a_look_up_of_ids_waits_for_the_next_transaction():
+    rig, count = Rig(2), ids.FEWEST_OVERLAPPED + 1
+    for on in (0, 1):
+        for number in range(count):
+            rig.send("first", on, ms=HOUR, id=number)
+    rig.settle()
+    for on in (0, 1):
+        for number in range(count):
+            rig.send("again", on, ms=HOUR, id=number)
+    assert not rig.decide()
+    rig.now_ms += SECOND
+    for on in (0, 1):
+        rig.send("", on, id=0, action="cancel")
+    unread, were_decided = [0, 1], []
+
+    def read():
+        if unread:
+            on = unread.pop()
+            were_decided.append(any(p.book.checkpoint.next_offset > count for p in rig.scheduler.partitions.values()))
+            rig.scheduler.partitions[on].inbox.add(Records(*zip(rig.input[on][-1], strict=True)), rig.now_ms)
+        return bool(unread)
+
+    batches = rig.scheduler.decide(rig.now_ms, meanwhile=read)
+    rig.commit(batches)
+
+    assert were_decided[0] is False
+    assert [batch.next_offset for batch in batches] == [2 * count] * 2
+    assert rig.codes() == ["duplicate"] * 2 * count
+    assert rig.run(SECOND) + rig.run(HOUR) == ["first"] * 2 * (count - 1)
