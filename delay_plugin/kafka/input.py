@@ -19,9 +19,8 @@ from delay_plugin.protocol.runs import Records
 
 log = structlog.get_logger()
 
-# A read should stay in the processor's cache. That holds about this many headers, and a record takes the room of two.
-READ_HEADERS: Final = 1600
-FEWEST_READ: Final = 100
+# Enough that the cost of a read vanishes beside that of its records, and few enough to be parsed in milliseconds.
+READ_RECORDS: Final = 1000
 CHUNK_BYTES: Final = 512 << 10
 READ_AHEAD_FILL: Final = 2
 # An answer lets timers with an id go for the next second, so this pace keeps them from ever waiting for one.
@@ -45,7 +44,6 @@ class Input:
         self._topic = scheduler.settings.cluster.input_topic
         self._reader = Reader(scheduler.settings.cluster, self._topic, _TUNING, _FIXED)
         self._asked_ms = self._read_ms = 0
-        self._read_length = FEWEST_READ
         # The input topic was still the same one when a record was appended at this time.
         self._same_topic_ms = 0
         self._answers: dict[int, Future[ListOffsetsResultInfo]] = {}
@@ -76,8 +74,7 @@ class Input:
             return False
         stop_at, has_read = None, False
         while True:
-            most = self._read_length
-            messages, errors = self._reader.read(most, 0 if stop_at else timeout_s)
+            messages, errors = self._reader.read(READ_RECORDS, 0 if stop_at else timeout_s)
             stop_at = stop_at or time.monotonic() + for_s
             runs = by_partition(messages)
             if (runs or errors) and not self._is_same_topic([run[-1] for run in runs.values()], must_ask=bool(errors)):
@@ -93,7 +90,7 @@ class Input:
             # Handling an error may start the reader anew, and those that followed it are then out of date.
             if any(map(self._handle_error, errors)):
                 return has_read
-            if len(messages) < most or self._scheduler.is_full or time.monotonic() > stop_at:
+            if len(messages) < READ_RECORDS or self._scheduler.is_full or time.monotonic() > stop_at:
                 return has_read
 
     def check_ends(self, now_ms: int) -> None:
@@ -146,7 +143,6 @@ class Input:
             list(map(Message.value, messages)),
             read_headers(messages),
         )
-        self._read_length = max(FEWEST_READ, READ_HEADERS // (2 + len(records.headers[0] or ())))
         self._scheduler.partitions[number].inbox.add(records, now_ms)
 
     def _handle_error(self, message: Message) -> bool:
