@@ -26,6 +26,8 @@ _name, _value = itemgetter(0), itemgetter(1)
 _plan, _zone, _read_due = attrgetter("plan"), attrgetter("zone"), attrgetter("read_due")
 # The headers whose values a run shares. A producer may vary any other, and would then make runs of one record.
 _TELLING: Final = (names.ACTION, names.JITTER)
+# A bad record is found by parsing it and its neighbours one by one, which takes ten times as long.
+MOST_PARSED_SINGLY: Final = 100
 
 
 class Records(NamedTuple):
@@ -113,6 +115,11 @@ def _parse_alike(records: Records, columns: list[list[Header]]) -> Iterable[Run 
     except (Refusal, ValueError):
         pass
     results: list[Run | Refused] = []
+    if len(records.offsets) > MOST_PARSED_SINGLY:
+        for start in range(0, len(records.offsets), MOST_PARSED_SINGLY):
+            pick = itemgetter(slice(start, start + MOST_PARSED_SINGLY))
+            results += _parse_alike(Records._make(map(pick, records)), list(map(pick, columns)))
+        return results
     good = []
     for index, record in enumerate(zip(records.headers, records.keys, records.sents_ms, strict=True)):
         try:

@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+from delay_plugin.protocol import runs
 from delay_plugin.protocol.refusal import Refusal
 from delay_plugin.protocol.request import parse
 from delay_plugin.protocol.runs import Records, Run, parse_all
@@ -65,7 +66,8 @@ def together(rows):
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_each_record_is_read_as_if_it_came_alone(seed):
+def test_each_record_is_read_as_if_it_came_alone(seed, monkeypatch):
+    monkeypatch.setattr(runs, "MOST_PARSED_SINGLY", 7)
     rng, lengths = random.Random(seed), set()
     for _ in range(400):
         rows = list(records_of_a_few_producers(rng))
