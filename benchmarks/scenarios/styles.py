@@ -4,9 +4,11 @@ A machine's speed drifts by more than the styles differ, so each has a worker of
 """
 
 import itertools
+import random
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from statistics import median
 from typing import Final
 from zlib import crc32
@@ -30,9 +32,10 @@ _SHAPES: Final = STYLES | _RANDOM_KEYS
 def run(lab: Lab) -> Iterator[Row]:
     with ExitStack() as stack:
         rigs = {label: stack.enter_context(Rig(lab)) for label in _SHAPES if lab.wants(label)}
-        # The first turn is a warm-up.
+        # The first turn is a warm-up. The order changes, since a worker's late work slows whichever comes after it.
+        shuffled = partial(random.Random(0).sample, list(rigs), len(rigs))
         _, *turns = [
-            {label: _take_in(rig, label, range(start, start + lab.count)) for label, rig in rigs.items()}
+            {label: _take_in(rigs[label], label, range(start, start + lab.count)) for label in shuffled()}
             for start in range(0, (1 + _TURNS) * lab.count, lab.count)
         ]
     walls_us = {label: median(turn[label].wall_us for turn in turns) for label in rigs}
