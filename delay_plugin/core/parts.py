@@ -96,7 +96,7 @@ def _extras(run: Run, shifts_ms: Sequence[int] | None) -> Iterator[object]:
     partitions = repeat(-1) if plan.partition is None else map(_partition, plans)
     options = (partitions, map(_expire_after, plans), map(_repeat, plans)) if has_options else ()
     shifts = [shifts_ms] if ids and has_options and shifts_ms else []
-    # The first fields of each `Extra`. Tuples pack to the same, and are made and packed sooner.
+    # The first fields of each `Extra`. Tuples unpack to the same, and are made and packed sooner.
     extras = zip(ids or repeat(None), *options, *shifts, strict=False)
     return _for_all(next(extras)) if not shifts and is_constant(plans) and is_constant(ids or [None]) else extras
 
