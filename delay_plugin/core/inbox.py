@@ -158,11 +158,12 @@ class Inbox:
             if not near:
                 return
             run, shifts_ms = run.pick(picker(near)), shifts_ms and [shifts_ms[index] for index in near]
-        if run.ids:
-            self.survey.add(run.records.keys)
         offsets = run.records.offsets
         sequences = list(map(self._sequence, offsets)) if self.epoch else offsets
-        chunk.groups.append(group_of(run, sequences, shifts_ms))
+        group = group_of(run, sequences, shifts_ms)
+        chunk.groups.append(group)
+        if run.ids:
+            self.survey.add(run.records.keys, group.part.timers.key_sums)
 
     def _is_near(self, records: Records, index: int, due_ms: int, chunk: Chunk) -> bool:
         try:

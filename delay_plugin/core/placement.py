@@ -6,7 +6,6 @@ Two partitions of which that is true share no key. So neither need look for the 
 from array import array
 from collections.abc import Sequence
 from typing import Annotated, Any, Final
-from zlib import crc32
 
 import msgspec
 
@@ -27,14 +26,14 @@ class Placement(msgspec.Struct, array_like=True, frozen=True):
     by_murmur2: bool = False
     by_crc32: bool = False
 
-    def with_keys(self, keys: Sequence[Any], partition: int) -> "Placement":
+    def with_keys(self, keys: Sequence[Any], crc32s: Sequence[int], partition: int) -> "Placement":
         """What still holds once the partition has these keys too."""
         count = self.partitions
         by_murmur2 = self.by_murmur2 and all(
             length <= LONGEST_HASHED and murmur2_places(pick(keys), partition, count)
             for length, pick in pickers(list(map(len, keys))).items()
         )
-        by_crc32 = self.by_crc32 and {each % count for each in map(crc32, keys)} == {partition}
+        by_crc32 = self.by_crc32 and {each % count for each in crc32s} == {partition}
         return Placement(count, by_murmur2, by_crc32)
 
     def says_something(self, partitions: int) -> bool:

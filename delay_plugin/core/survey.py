@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, Final
 
 from delay_plugin.core.placement import Placement
+from delay_plugin.wheel.digest import key_sums_of
 from delay_plugin.wheel.identity import key_of
 from delay_plugin.wheel.rows import IDENTITY, Rows, after
 
@@ -30,9 +31,9 @@ class Survey:
         """What holds of every identity that is stored or was read."""
         return self._so_far if self._next_row is None else Placement()
 
-    def add(self, keys: Sequence[Any]) -> None:
+    def add(self, keys: Sequence[Any], key_sums: Sequence[int]) -> None:
         """Takes the keys of all records with an id, as they are read."""
-        self._so_far = self._so_far.with_keys(keys, self._partition)
+        self._so_far = self._so_far.with_keys(keys, key_sums, self._partition)
 
     def advance(self, forwarded: int, partitions: int, rows: Rows, uncommitted: Iterable[bytes]) -> None:
         """`uncommitted` are the identities that were read and are not among the rows yet."""
@@ -59,4 +60,4 @@ class Survey:
         if None in keys:
             self._so_far = Placement()
         elif keys:
-            self.add(keys)
+            self.add(keys, key_sums_of(keys))

@@ -128,8 +128,8 @@ def test_placements_for_different_partition_counts_exclude_nothing():
 
 def test_a_key_too_long_to_hash_counts_as_misplaced():
     key = bytes(LONGEST_HASHED + 1)
-    assert not Placement(1, by_murmur2=True).with_keys([key], 0).says_something(1)
-    assert Placement(1, by_murmur2=True).with_keys([key[1:]], 0).says_something(1)
+    assert not Placement(1, by_murmur2=True).with_keys([key], [crc32(key)], 0).says_something(1)
+    assert Placement(1, by_murmur2=True).with_keys([key[1:]], [crc32(key[1:])], 0).says_something(1)
 
 
 def test_searches_end_once_the_misplaced_keys_are_forgotten(searches):
