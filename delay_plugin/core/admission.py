@@ -8,7 +8,7 @@ from typing import Final
 from delay_plugin.columns import picker
 from delay_plugin.core.batch import Batch
 from delay_plugin.core.book import Book, largest_page_bytes
-from delay_plugin.core.control import Forward
+from delay_plugin.core.control import Forward, Unmatched
 from delay_plugin.core.gates import Gates
 from delay_plugin.core.ids import WAITING, Ending
 from delay_plugin.core.inbox import Chunk
@@ -46,18 +46,18 @@ class Admission:
         self._book, self._batch, self._gates, self._settings, self._layout = book, batch, gates, settings, layout
         self._meanwhile, self._victims = meanwhile, Victims(book)
         self._limits: dict[str, Limits] = {}
-        self._unmatched: list[tuple[bytes, int, bool]] = []
+        self._unmatched: list[Unmatched] = []
         # How many identities were searched for on behalf of other partitions, or were passed on to them.
         self.forwarded = 0
 
     def apply_forward(self, forward: Forward) -> None:
         """Remove the timers here that a cancel or replace in another partition was meant for."""
-        ids = self._book.ids
-        self.forwarded += len(forward.entries)
-        rows = ids.look_up(map(itemgetter(0), forward.entries))
+        ids, entries = self._book.ids, forward.entries()
+        self.forwarded += len(entries)
+        rows = ids.look_up(map(itemgetter(0), entries))
         if not any(rows.values()):
             return
-        for identity, sent_ms, is_cancel in forward.entries:
+        for identity, sent_ms, is_cancel in entries:
             if (row := rows[identity]) is None or not identity.startswith(IDENTITY):
                 continue
             # Only older timers. Of two replaces in one millisecond, the one in the higher partition counts as newer.
@@ -92,7 +92,7 @@ class Admission:
             self.forwarded += len(self._unmatched)
             length = max(1, min(4096, (self._layout.control_max_bytes - OVERHEAD_BYTES) // (LONGEST_IDENTITY + 16)))
             for start in range(0, len(self._unmatched), length):
-                forward = Forward(self._batch.partition, self._unmatched[start : start + length], placement)
+                forward = Forward.of(self._batch.partition, self._unmatched[start : start + length], placement)
                 self._batch.control.append(forward.record())
 
     def _screen(self, group: Group, read_ms: int) -> list[Part]:

@@ -4,7 +4,7 @@ Applying one twice does no harm, and neither does applying one from a transactio
 """
 
 from collections import deque
-from typing import Annotated, Final, NamedTuple
+from typing import Annotated, Final, NamedTuple, Self
 
 import msgspec
 
@@ -16,45 +16,58 @@ HOLD: Final = b"hold"
 
 FORWARD_STEP_BYTES: Final = 1 << 20
 
+# Identity, append time, and whether it is a cancel.
+Unmatched = tuple[bytes, int, bool]
+
 
 class Forward(msgspec.Struct, array_like=True):
     """Cancels and replaces that found no waiting timer in their own partition, for the others to look at."""
 
     origin: int
-    # Identity, append time, and whether it is a cancel.
-    entries: list[tuple[bytes, int, bool]]
+    # Left packed, since the placement mostly shows that there is no need to look.
+    packed: msgspec.Raw
     placement: Placement = Placement()
+
+    @classmethod
+    def of(cls, origin: int, entries: list[Unmatched], placement: Placement) -> Self:
+        return cls(origin, msgspec.Raw(msgspec.msgpack.encode(entries)), placement)
+
+    def entries(self) -> list[Unmatched]:
+        """Empty if they are damaged, since no worker can have written that."""
+        try:
+            return msgspec.msgpack.decode(self.packed, type=list[Unmatched])
+        except msgspec.DecodeError:
+            return []
 
     def record(self) -> Record:
         return Record(FORWARD, msgspec.msgpack.encode(self), [])
 
 
-class PackedForward(NamedTuple):
+class ReadForward(NamedTuple):
     offset: int
     read_ms: int
-    placement: Placement
-    message: bytes
+    forward: Forward
 
 
 class Forwards:
-    """The forwards that one partition has read and not applied yet, still packed and shared with the others."""
+    """The forwards that one partition has read and not applied yet, shared with the others."""
 
     def __init__(self) -> None:
         self.size_bytes = 0
-        self._waiting: deque[PackedForward] = deque()
+        self._waiting: deque[ReadForward] = deque()
 
-    def add(self, forward: PackedForward) -> None:
-        self._waiting.append(forward)
-        self.size_bytes += len(forward.message)
+    def add(self, read: ReadForward) -> None:
+        self._waiting.append(read)
+        self.size_bytes += len(read.forward.packed)
 
-    def ready(self, confirmed_ms: int) -> list[PackedForward]:
+    def ready(self, confirmed_ms: int) -> list[Forward]:
         """The next few. Each waits until the input that was sent before it is admitted, as its timer may be there."""
         ready, size_bytes = [], 0
-        for forward in self._waiting:
-            if forward.read_ms > confirmed_ms or size_bytes > FORWARD_STEP_BYTES:
+        for _, read_ms, forward in self._waiting:
+            if read_ms > confirmed_ms or size_bytes > FORWARD_STEP_BYTES:
                 break
             ready.append(forward)
-            size_bytes += len(forward.message)
+            size_bytes += len(forward.packed)
         return ready
 
     def offset_after(self, count: int, otherwise: int) -> int:
@@ -62,7 +75,7 @@ class Forwards:
 
     def drop(self, count: int) -> None:
         for _ in range(count):
-            self.size_bytes -= len(self._waiting.popleft().message)
+            self.size_bytes -= len(self._waiting.popleft().forward.packed)
 
     def clock_went_back(self, now_ms: int) -> None:
         self._waiting = deque(each._replace(read_ms=min(each.read_ms, now_ms)) for each in self._waiting)

@@ -6,12 +6,10 @@ from dataclasses import dataclass
 from itertools import islice, takewhile
 from typing import Final
 
-import msgspec
-
 from delay_plugin.core.admission import Admission
 from delay_plugin.core.batch import Batch
 from delay_plugin.core.book import Book
-from delay_plugin.core.control import Forward, Forwards, Hold
+from delay_plugin.core.control import Forwards, Hold
 from delay_plugin.core.firing import Firing
 from delay_plugin.core.gates import FACTS_POLL_MS, MOST_TARGETS, Closed, Gates, Wait
 from delay_plugin.core.inbox import Chunk, Inbox
@@ -239,9 +237,9 @@ class Partition:
     def _take_in(self, batch: Batch, turn: Turn) -> tuple[int, list[Chunk]]:
         admission = Admission(self.book, batch, self._gates, self._settings, self.layout, turn.meanwhile)
         forwards, survey = self.forwards.ready(self.confirmed_ms()), self.inbox.survey
-        for packed in forwards if self.book.queues or self.book.ids.next_expiry_ms() < NEVER else ():
-            if not survey.placement.excludes(packed.placement):
-                admission.apply_forward(msgspec.msgpack.decode(packed.message, type=Forward))
+        for forward in forwards if self.book.queues or self.book.ids.next_expiry_ms() < NEVER else ():
+            if not survey.placement.excludes(forward.placement):
+                admission.apply_forward(forward)
         chunks: list[Chunk] = []
         if self._admit_ms(turn.now_ms, turn.linger_ms) <= turn.now_ms:
             for chunk in takewhile(self._is_checked, islice(self.inbox.chunks, turn.chunks)):

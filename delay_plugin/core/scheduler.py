@@ -80,10 +80,9 @@ class Scheduler:
             forward = msgspec.msgpack.decode(value, type=control.Forward)
             # If the clock has stepped back a little, what was asked before must not pass for having been asked after.
             read_ms = now_ms if now_ms >= self._latest_ms else self._latest_ms + 1
-            packed = control.PackedForward(offset, read_ms, forward.placement, value)
             for partition in readers:
                 if partition.number != forward.origin:
-                    partition.forwards.add(packed)
+                    partition.forwards.add(control.ReadForward(offset, read_ms, forward))
 
     @property
     def fill(self) -> float:

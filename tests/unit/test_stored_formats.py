@@ -11,6 +11,7 @@ from core_rig import DAY, HOUR, START_MS, Rig
 from delay_plugin.core import control
 from delay_plugin.core.checkpoint import FORMAT
 from delay_plugin.core.mirror import Mirror
+from delay_plugin.core.placement import Placement
 from delay_plugin.errors import InvariantError, SetupError
 from delay_plugin.store.memory import MemoryRows
 from delay_plugin.wheel.page import Codec, Marks, Spot
@@ -100,13 +101,21 @@ def test_a_damaged_value_gives_a_plain_error_or_none(kind):
 def test_a_damaged_control_record_is_unreadable_or_harmless():
     rng, rig = Random(4), opened(SAMPLE, partitions=2)
     entries = [(b"c", START_MS, True), (b"b", -1, False), (b"iout 3 keyorder-9", 2**64 - 1, True)]
-    records = [control.Forward(1, entries).record(), control.Hold("other", True, 5).record()]
+    records = [control.Forward.of(1, entries, Placement()).record(), control.Hold("other", True, 5).record()]
     for offset in range(1, 400):
         kind, value, _ = rng.choice(records)
         with suppress(msgspec.DecodeError, UnicodeDecodeError):
             rig.scheduler.read_control(offset, kind, damaged(rng, value), rig.now_ms)
         rig.run()
     assert rig.run(HOUR) == ["rest of a page", "order 0", "order 2", "order 3", "order 4", "repeat"]
+
+
+def test_a_forward_is_a_plain_list_as_other_releases_write_and_read_it():
+    entries = [(b"iout 3 keyorder-9", START_MS, True), (b"iout 0 order-1", 0, False)]
+    written = control.Forward.of(3, entries, Placement(4, by_crc32=True)).record().value
+    assert written == msgspec.msgpack.encode([3, entries, [4, False, True]])
+    read = msgspec.msgpack.decode(msgspec.msgpack.encode([3, entries]), type=control.Forward)
+    assert (read.origin, read.entries(), read.placement) == (3, entries, Placement())
 
 
 def test_spots_and_marks_survive_storage_and_spots_keep_their_order():
