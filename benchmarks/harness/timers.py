@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cache
 from itertools import cycle
 from typing import Final
+from zlib import crc32
 
 from delay_plugin.protocol import names
 from delay_plugin.protocol.names import Header
@@ -47,12 +48,15 @@ class Shape:
     headers: tuple[Header, ...] = ()
     # Adds a header that is new in each record.
     is_traced: bool = False
+    # Keys otherwise count upwards, which makes ids cheaper. These no longer tell their number, but are still distinct.
+    has_random_keys: bool = False
 
     def timers(self, targets: Sequence[str], numbers: range, start_ms: int) -> Iterator[Input]:
         style, spread_ms, pack, chance = self.style, self.spread_ms, KEY.pack, random.Random(numbers.start).random
         bits = random.Random(0).getrandbits
         fixed = [[(names.TARGET, target.encode()), *self.headers] for target in targets]
-        for number, value, headers in zip(numbers, cycle(values(self.value_bytes)), cycle(fixed)):
+        serials = (crc32(number.to_bytes(4)) for number in numbers) if self.has_random_keys else numbers
+        for number, value, headers in zip(serials, cycle(values(self.value_bytes)), cycle(fixed)):
             when, earliest_ms = style(start_ms + int(chance() * spread_ms))
             if self.is_traced:
                 headers = [*headers, ("traceparent", b"00-%032x-%016x-01" % (bits(128), bits(64)))]

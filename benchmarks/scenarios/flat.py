@@ -10,8 +10,8 @@ from benchmarks.harness.lab import Lab, require
 from benchmarks.harness.probes import Probes, watch
 from benchmarks.harness.rig import Rig
 from benchmarks.harness.table import Row
-from benchmarks.harness.timers import WAITING, Shape
-from benchmarks.harness.wave import rehearse, wave
+from benchmarks.harness.timers import NAMED, WAITING, Shape
+from benchmarks.harness.wave import Cost, rehearse, wave
 
 _SMALL_BYTES: Final = 16
 _LARGEST_BURST: Final = 5_000_000
@@ -19,23 +19,28 @@ _LONGEST_IDLE_S: Final = 10
 
 
 def run(lab: Lab) -> Iterator[Row]:
+    small = replace(WAITING, value_bytes=_SMALL_BYTES)
     if lab.wants("waiting"):
-        yield from _waiting(lab)
+        yield from _waiting(lab, "waiting", small)
+    if lab.wants("ids"):
+        yield from _waiting(lab, "with ids and random keys", replace(small, headers=NAMED, has_random_keys=True))
     if lab.wants("burst"):
         yield from _bursts(lab, min(lab.count, _LARGEST_BURST))
 
 
-def _waiting(lab: Lab) -> Iterator[Row]:
+def _waiting(lab: Lab, label: str, shape: Shape) -> Iterator[Row]:
     with Rig(lab) as rig:
         # Otherwise the empty store would be measured on a cold broker, and flatter the full one.
         wave(rig, Shape(), min(lab.count, 100_000), load_ms=2000)
         watch(rig, lab.seconds)
     with Rig(lab) as rig:
         yield _at_rest(lab, rig, "empty")
-        began_at = time.monotonic()
-        rig.stock(replace(WAITING, value_bytes=_SMALL_BYTES), lab.count)
-        per_s = lab.count / (time.monotonic() - began_at)
-        yield _at_rest(lab, rig, f"{lab.count:,} waiting, loaded at {per_s:,.0f}/s")
+        cpu_s, began_at = rig.meter.cpu_s(), time.monotonic()
+        rig.stock(shape, lab.count)
+        cost = Cost(lab.count, time.monotonic() - began_at, rig.meter.cpu_s() - cpu_s)
+        yield _at_rest(
+            lab, rig, f"{lab.count:,} {label}, loaded at {cost.per_s:,.0f}/s and {cost.cpu_us:.1f} µs of CPU"
+        )
         require(not any(end.offset for end in rig.ends(rig.targets)), "a timer arrived early")
 
 

@@ -11,7 +11,6 @@ from dataclasses import replace
 from functools import partial
 from statistics import median
 from typing import Final
-from zlib import crc32
 
 from benchmarks.harness.lab import PATIENCE_S, Lab
 from benchmarks.harness.rig import Rig
@@ -24,9 +23,9 @@ from delay_plugin.settings import HOUR_MS
 
 _TURNS: Final = 11
 _QUIET_S: Final = 0.3
-# A key starts with the timer's number, so keys count upwards. That makes ids cheaper, so these show the other case.
-_RANDOM_KEYS: Final = {f"{label}, random keys": STYLES[label] for label in ("delay-id", "delay-cron")}
-_SHAPES: Final = STYLES | _RANDOM_KEYS
+_SHAPES: Final = STYLES | {
+    f"{label}, random keys": replace(STYLES[label], has_random_keys=True) for label in ("delay-id", "delay-cron")
+}
 
 
 def run(lab: Lab) -> Iterator[Row]:
@@ -52,8 +51,6 @@ def _take_in(rig: Rig, label: str, numbers: range) -> Cost:
     """Due a millisecond apart and in the order sent, which is the one order that `delay-level` can have too."""
     shape, dues_ms = _SHAPES[label], itertools.count(clock.now_ms() + HOUR_MS)
     timers = replace(shape, style=lambda _: shape.style(next(dues_ms))).timers(rig.targets, numbers, 0)
-    if label in _RANDOM_KEYS:
-        timers = ((crc32(key[:4]).to_bytes(4) + key[4:], value, headers) for key, value, headers in timers)
     wall_s, cpu_s = rig.reveal(timers)
     return Cost(len(numbers), wall_s, cpu_s + _settle(rig))
 
