@@ -52,6 +52,10 @@ def _options() -> Options:
     options.set_compression_type(DBCompressionType.lz4())
     options.set_write_buffer_size(MEMTABLE_BYTES)
     options.set_max_write_buffer_number(3)
+    # Pages fill most of a memtable, so a flush has few rows. By default, every fourth would rewrite 256 MB of index.
+    options.set_max_bytes_for_level_base(MEMTABLE_BYTES)
+    options.set_target_file_size_base(MEMTABLE_BYTES // 4)
+    options.set_target_file_size_multiplier(4)
     options.set_memtable_prefix_bloom_ratio(0.05)
     options.set_memtable_whole_key_filtering(True)
     options.set_enable_blob_files(True)
