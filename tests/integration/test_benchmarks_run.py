@@ -18,7 +18,9 @@ def first_cells(*arguments):
 
 
 def test_benchmarks_on_a_broker_print_their_tables():
-    cells = first_cells("ceiling", "styles", "wide", "flat", "spikes", "space", "--only", "scatter$|ISO|waiting|limit")
+    cases = "scatter$|ISO|waiting|ids|limit"
+    cells = first_cells("ceiling", "styles", "wide", "flat", "spikes", "space", "--only", cases)
+    assert any(cell.startswith("1,000 with ids and random keys") for cell in cells)
     assert cells >= {
         "scatter",
         "Style",
