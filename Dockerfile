@@ -1,5 +1,5 @@
 # Not Alpine: confluent-kafka has no musl wheels.
-FROM python:3.13-slim AS build
+FROM python:3.14-slim AS build
 WORKDIR /source
 COPY pyproject.toml constraints.txt README.md LICENSE ./
 COPY topics topics
@@ -7,7 +7,7 @@ COPY delay_plugin delay_plugin
 RUN python -m venv /opt/delay-plugin \
     && /opt/delay-plugin/bin/pip install --no-cache-dir --constraint constraints.txt .
 
-FROM python:3.13-slim
+FROM python:3.14-slim
 RUN groupadd --gid 10001 delay \
     && useradd --uid 10001 --gid 10001 --no-create-home delay \
     && install -d -o 10001 -g 10001 /var/lib/delay-plugin

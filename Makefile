@@ -1,9 +1,8 @@
 # Each target sets up what it needs in .venv.
 
-# rocksdict has wheels for these versions only.
-SUPPORTED := import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 15))
-PYTHON ?= $(shell for p in python3 python3.14 python3.13 python3.12 python3.11; do \
-	$$p -c '$(SUPPORTED)' 2>/dev/null && echo $$p && break; done)
+# rocksdict has no build for a newer Python.
+VERSION := $(shell cat .python-version)
+PYTHON ?= python$(VERSION)
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 # Tests mostly wait on brokers, so this pays even on two cores.
@@ -37,15 +36,17 @@ format: .venv/.tests
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
 
-pins: .venv/.tests
-	$(BIN)/uv pip compile pyproject.toml --all-extras --group dev --universal --python-version 3.11 \
-		--no-header --no-annotate --quiet --output-file constraints.txt
+# Needs no more than uv, since the old pins may not fit the new dependencies.
+pins: .venv/.made
+	$(INSTALL) uv
+	$(BIN)/uv pip compile pyproject.toml --all-extras --group dev --universal --python-version $(VERSION) \
+		--upgrade --no-header --no-annotate --quiet --output-file constraints.txt
 
 clean:
 	rm -rf .venv .tools dist .hypothesis .mypy_cache .pytest_cache .ruff_cache
 
 .venv/.made:
-	@test -n "$(PYTHON)" || { echo "Found no Python 3.11 to 3.14. Install one, or name it: make PYTHON=/path/to/python" >&2; exit 1; }
+	@$(PYTHON) -c '' 2>/dev/null || { echo "Found no Python $(VERSION). Install it, or name it: make PYTHON=/path/to/python" >&2; exit 1; }
 	$(PYTHON) -m venv .venv
 	$(INSTALL) 'pip>=25.1'
 	@touch $@

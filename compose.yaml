@@ -3,7 +3,7 @@ name: delay-plugin
 
 services:
   kafka:
-    image: apache/kafka:4.3.1
+    image: apache/kafka:4.4.0
     ports:
       - 127.0.0.1:9092:9092
     environment:

@@ -3,9 +3,8 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from operator import itemgetter
-from typing import Any, TypeVar
+from typing import Any
 
-H = TypeVar("H", bound=Hashable)
 # Takes some rows of a column.
 Picker = Callable[[Sequence[Any]], Sequence[Any]]
 
@@ -15,7 +14,7 @@ def picker(indexes: list[int]) -> Picker:
     return itemgetter(*indexes) if len(indexes) > 1 else itemgetter(slice(indexes[0], indexes[0] + 1))
 
 
-def pickers(marks: Sequence[H]) -> dict[H, Picker]:
+def pickers[H: Hashable](marks: Sequence[H]) -> dict[H, Picker]:
     """For each distinct mark, what picks the rows that have it."""
     if is_constant(marks):
         return {marks[0]: lambda column: column}

@@ -5,10 +5,7 @@ A thread that wants the interpreter back waits a millisecond for it, so a job of
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
-from typing import Final, TypeVar
-
-A = TypeVar("A")
-B = TypeVar("B")
+from typing import Final
 
 _helpers: Final = ThreadPoolExecutor(thread_name_prefix="overlap")
 
@@ -18,7 +15,7 @@ def nothing() -> bool:
     return False
 
 
-def overlapped(job: Callable[[], A], meanwhile: Callable[[], bool]) -> A:
+def overlapped[A](job: Callable[[], A], meanwhile: Callable[[], bool]) -> A:
     """Calls `meanwhile` until the job is done, or until it returns False for having found nothing to do."""
     if not meanwhile():
         return job()
@@ -31,7 +28,7 @@ def overlapped(job: Callable[[], A], meanwhile: Callable[[], bool]) -> A:
     return result.result()
 
 
-def in_halves(job: Callable[[list[A]], list[B]], items: list[A]) -> list[B]:
+def in_halves[A, B](job: Callable[[list[A]], list[B]], items: list[A]) -> list[B]:
     half = len(items) // 2
     rest = _helpers.submit(job, items[half:])
     return job(items[:half]) + rest.result()

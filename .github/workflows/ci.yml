@@ -10,15 +10,13 @@ permissions:
 
 jobs:
   test:
-    name: Python ${{ matrix.python }}, Kafka ${{ matrix.kafka }}
+    name: Kafka ${{ matrix.kafka }}
     runs-on: ubuntu-24.04
     timeout-minutes: 45
     strategy:
       fail-fast: false
       matrix:
-        include:
-          - {python: "3.11", kafka: 3.9.1}
-          - {python: "3.13", kafka: 4.3.1}
+        kafka: [3.9.1, 4.4.0]
     env:
       DELAY_PLUGIN_TEST_KAFKA: container
       DELAY_PLUGIN_KAFKA_VERSION: ${{ matrix.kafka }}
@@ -26,7 +24,17 @@ jobs:
       - uses: actions/checkout@v5
       - uses: actions/setup-python@v6
         with:
-          python-version: ${{ matrix.python }}
+          python-version-file: .python-version
+      - uses: actions/setup-go@v6
+        with:
+          go-version-file: examples/go/go.mod
+      - uses: actions/setup-node@v6
+        with:
+          node-version: 26
+      - uses: actions/setup-java@v5
+        with:
+          distribution: temurin
+          java-version: 25
       - run: .ci/run
 
   compose:

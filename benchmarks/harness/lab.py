@@ -49,7 +49,7 @@ class Lab:
         self._stack = ExitStack()
         self._brokers, self._settings = 1, _SETTINGS
 
-    def with_brokers(self, name: str, brokers: int, settings: Mapping[str, int]) -> "Lab":
+    def with_brokers(self, name: str, brokers: int, settings: Mapping[str, int]) -> Lab:
         """Another lab, with a cluster of its own."""
         lab = Lab(self.folder / name, self._only, self.plots)
         lab.folder.mkdir()

@@ -56,14 +56,14 @@ def spikes(by_remedy: Mapping[str, Sequence[float]], file: Path) -> None:
     _save(figure, file)
 
 
-def _figure() -> "Figure":
+def _figure() -> Figure:
     # Slow to import, and few runs draw.
     from matplotlib.figure import Figure
 
     return Figure(figsize=(10, 3.4), layout="constrained")
 
 
-def _save(figure: "Figure", file: Path) -> None:
+def _save(figure: Figure, file: Path) -> None:
     for axes in figure.axes:
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(alpha=0.25)

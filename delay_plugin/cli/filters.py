@@ -121,7 +121,7 @@ def selection_options(stamp: str) -> Callable[[Command], Command]:
     return add
 
 
-def _selection(given: dict[str, Any], stamp: str) -> "Selection":
+def _selection(given: dict[str, Any], stamp: str) -> Selection:
     """Takes its options out of `given`."""
     from delay_plugin.ops.selection import Selection
 

@@ -48,7 +48,7 @@ def print_json(result: object) -> None:
     click.echo(msgspec.json.format(msgspec.json.encode(result)))
 
 
-def as_text_fields(item: "TimerInfo | Letter") -> dict[str, object]:
+def as_text_fields(item: TimerInfo | Letter) -> dict[str, object]:
     """For JSON: keys, ids and headers as text where they are text, and no value."""
     from delay_plugin.ops.archive import to_data
 
@@ -90,7 +90,7 @@ class Meter:
         self._every_s = 0.5 if self._is_terminal else 10.0
         self._shown_at = time.monotonic()
 
-    def __enter__(self) -> "Meter":
+    def __enter__(self) -> Meter:
         return self
 
     def __exit__(self, *_: object) -> None:

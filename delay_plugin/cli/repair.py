@@ -1,7 +1,5 @@
 """`delay-plugin dlq`, `redrive`, `export` and `import`."""
 
-from __future__ import annotations
-
 import os
 import sys
 from collections.abc import Iterator

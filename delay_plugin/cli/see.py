@@ -1,7 +1,5 @@
 """`delay-plugin stats`, `list`, `show` and `doctor`."""
 
-from __future__ import annotations
-
 import os
 from typing import TYPE_CHECKING
 

@@ -1,7 +1,5 @@
 """`delay-plugin pause`, `resume` and `purge`."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING, Final
 
 import click

@@ -22,7 +22,7 @@ class Failure:
     value: bytes | None
 
     @classmethod
-    def of(cls, error: KafkaError, message: Message) -> "Failure":
+    def of(cls, error: KafkaError, message: Message) -> Failure:
         return cls(error, message.key(), message.value())
 
 

@@ -1,13 +1,11 @@
 """The record that ends each transaction in a changelog partition."""
 
-from typing import Final, Self, TypeVar
+from typing import Final, Self
 
 import msgspec
 
 from delay_plugin.core.placement import Placement
 from delay_plugin.errors import InvariantError, SetupError
-
-T = TypeVar("T")
 
 FORMAT: Final = 1
 # A timer's sequence is its input offset, plus this many bits up how often the input topic began anew.
@@ -48,7 +46,7 @@ class Checkpoint(msgspec.Struct, array_like=True):
         return unpack(data[1:], cls)
 
 
-def unpack(data: bytes, kind: type[T]) -> T:
+def unpack[T](data: bytes, kind: type[T]) -> T:
     try:
         return msgspec.msgpack.decode(data, type=kind)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:

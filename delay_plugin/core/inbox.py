@@ -151,8 +151,8 @@ class Inbox:
             # Multiples of the golden ratio spread more evenly than random numbers, and are the same on a redo.
             shifts_ms = [((offset + self._salt) * _GOLDEN & 2**64 - 1) * span_ms >> 64 for offset in records.offsets]
             is_exact = plan.repeat or plan.expire_after_ms is not None
-            starts_ms = dues_ms if is_exact else map(max, dues_ms, records.sents_ms)
-            run = run._replace(dues_ms=list(map(add, starts_ms, shifts_ms)))
+            starts_ms = dues_ms if is_exact else map(max, dues_ms, records.sents_ms, strict=True)
+            run = run._replace(dues_ms=list(map(add, starts_ms, shifts_ms, strict=True)))
         if max(run.dues_ms) - min(records.sents_ms) > self._max_delay_ms:
             near = [index for index, due_ms in enumerate(run.dues_ms) if self._is_near(records, index, due_ms, chunk)]
             if not near:

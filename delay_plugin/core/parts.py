@@ -33,7 +33,7 @@ class Part(NamedTuple):
     def has_ids(self) -> bool:
         return bool(self.timers.identities[0])
 
-    def pick(self, pick: Picker) -> "Part":
+    def pick(self, pick: Picker) -> Part:
         return Part(self.action, pick(self.targets), pick(self.sequences), self.timers.pick(pick))
 
 
@@ -51,7 +51,7 @@ class Group:
         self.earliest_ms = NEVER if part.action is Action.CANCEL else filed_ms(min(part.timers.packed))
         self._pieces: dict[str, Group] = {}
 
-    def only(self, target: str) -> "Group":
+    def only(self, target: str) -> Group:
         """The records for one of the targets. For when what holds of the whole group is not enough."""
         if len(self.targets) > 1 and not self._pieces:
             for name, pick in pickers(self.part.targets).items():

@@ -26,7 +26,7 @@ class Placement(msgspec.Struct, array_like=True, frozen=True):
     by_murmur2: bool = False
     by_crc32: bool = False
 
-    def with_keys(self, keys: Sequence[Any], crc32s: Sequence[int], partition: int) -> "Placement":
+    def with_keys(self, keys: Sequence[Any], crc32s: Sequence[int], partition: int) -> Placement:
         """What still holds once the partition has these keys too."""
         count = self.partitions
         by_murmur2 = self.by_murmur2 and all(
@@ -39,7 +39,7 @@ class Placement(msgspec.Struct, array_like=True, frozen=True):
     def says_something(self, partitions: int) -> bool:
         return self.partitions == partitions and (self.by_murmur2 or self.by_crc32)
 
-    def excludes(self, other: "Placement") -> bool:
+    def excludes(self, other: Placement) -> bool:
         """Whether another partition surely has none of this one's keys."""
         is_alike = (self.by_murmur2 and other.by_murmur2) or (self.by_crc32 and other.by_crc32)
         return is_alike and self.partitions == other.partitions

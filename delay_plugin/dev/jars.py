@@ -16,8 +16,8 @@ from rich.progress import BarColumn, DownloadColumn, Progress
 
 from delay_plugin.errors import SetupError
 
-DEFAULT_KAFKA_VERSION = "4.3.1"
-_OLDEST_JAVA = 17
+DEFAULT_KAFKA_VERSION = "4.4.0"
+_OLDEST_JAVA = 25
 # Kafka's jars name no logging back end, and without one a broker that fails does not say why.
 _LOGGER = "org.slf4j:slf4j-simple:1.7.36"
 

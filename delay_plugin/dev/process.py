@@ -8,9 +8,6 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from pathlib import Path
-from typing import TypeVar
-
-T = TypeVar("T")
 
 # This interpreter's own `delay-plugin`, whatever is on PATH.
 DELAY_PLUGIN = (sys.executable, "-P", "-c", "from delay_plugin.cli import main; main(prog_name='delay-plugin')")
@@ -19,7 +16,7 @@ DELAY_PLUGIN = (sys.executable, "-P", "-c", "from delay_plugin.cli import main; 
 _GUARD = ("/bin/sh", "-c", "trap '' HUP INT TERM; read line; kill -KILL 0")
 
 
-def wait_for(what: str, done: Callable[[], T | None], timeout_s: float = 60, every_s: float = 0.05) -> T:
+def wait_for[T](what: str, done: Callable[[], T | None], timeout_s: float = 60, every_s: float = 0.05) -> T:
     """Return the first true result of `done`, or raise `TimeoutError` naming `what`."""
     deadline = time.monotonic() + timeout_s
     while not (result := done()):

@@ -1,16 +1,12 @@
 """Makes a Faust app a sound reader of topics that are written in transactions.
 
 Faust reads with `read_committed` only under `exactly_once`, which changes much else, and has no setting for it alone.
-
-Commit markers and aborted records leave gaps between offsets, and Faust commits only an unbroken run of offsets that
-are acknowledged or in a known gap. Two slips in how it notes gaps are mended here.
 """
 
-from collections.abc import AsyncIterator
 from typing import Any
 
 from faust.transport.drivers import aiokafka as driver
-from faust.types import TP, AppT, Message
+from faust.types import AppT
 
 from delay_plugin.errors import SetupError
 
@@ -26,18 +22,6 @@ class _Thread(driver.AIOKafkaConsumerThread):
 class _Consumer(driver.Consumer):
     def _new_consumer_thread(self) -> driver.AIOKafkaConsumerThread:
         return _Thread(self, loop=self.loop, beacon=self.beacon)
-
-    async def _add_gap(self, tp: TP, offset_from: int, offset_to: int) -> None:
-        # Faust counts the record after a gap as part of it. That record could be committed before it is handled, and
-        # once acknowledged it is counted twice, which ends the run: each commit would pass only one transaction.
-        await super()._add_gap(tp, offset_from, offset_to - 1)
-
-    async def getmany(self, timeout: float) -> AsyncIterator[tuple[TP, Message]]:
-        async for tp, message in super().getmany(timeout):
-            # Faust misses a gap that follows offset 0, and then never commits again.
-            if self._read_offset[tp] == 0 and self.app.topics.acks_enabled_for(message.topic):
-                await self._add_gap(tp, 1, message.offset)
-            yield tp, message
 
 
 def read_committed(app: AppT) -> None:

@@ -61,7 +61,7 @@ class Delay:
         oauth_callback: str | None = None,
         state_dir: str | Path | None = None,
         **settings: Any,
-    ) -> "Delay":
+    ) -> Delay:
         """Run a worker inside `faust worker`. `settings` are further fields of `Settings`."""
         targets = [allow_targets] if isinstance(allow_targets, str | TopicT) else list(allow_targets)
 

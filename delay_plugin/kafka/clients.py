@@ -11,7 +11,7 @@ import weakref
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future, wait
 from types import MappingProxyType
-from typing import Any, TypeVar
+from typing import Any
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, TopicCollection
 from confluent_kafka.admin import AdminClient
@@ -22,8 +22,6 @@ from delay_plugin.kafka.connection import Connection
 from delay_plugin.kafka.oauth import oauth_settings
 from delay_plugin.kafka.user_settings import Kind, applies_to, canonical, check_user_settings
 from delay_plugin.settings import Cluster
-
-T = TypeVar("T")
 
 POLL_S = 0.25
 # Long enough that a client with the right settings has been answered, or told why not.
@@ -61,7 +59,7 @@ class Admin(AdminClient):
         self.is_stranded = False
         threading.Thread(target=_poll_while_used, args=(weakref.ref(self),), name="admin-poll", daemon=True).start()
 
-    def result(self, future: "Future[T]") -> T:
+    def result[T](self, future: Future[T]) -> T:
         """The future's result. Raises SetupError as soon as the cluster turns this client away."""
         polls = 0
         while not wait([future], POLL_S).done:
@@ -145,7 +143,7 @@ def client_config(
     return config | oauth_settings(config, cluster.oauth_callback)
 
 
-def _make(
+def _make[T](
     build: Callable[[dict[str, Any]], T],
     kind: Kind,
     cluster: Cluster,
@@ -161,7 +159,7 @@ def _make(
         raise SetupError(f"The Kafka settings are wrong: {error.str()}. Check --kafka-config and -X.") from None
 
 
-def _poll_while_used(reference: "weakref.ref[Admin]") -> None:
+def _poll_while_used(reference: weakref.ref[Admin]) -> None:
     while (client := reference()) is not None:
         try:
             client.serve()

@@ -4,21 +4,18 @@ import time
 from collections.abc import Callable, Collection
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import suppress
-from typing import TypeVar
 
 from confluent_kafka import KafkaError, KafkaException, TopicCollection
 from confluent_kafka.admin import ConfigEntry, ConfigResource, ResourceType, TopicDescription
 
 from delay_plugin.kafka.clients import Admin
 
-T = TypeVar("T")
-
 # Kafka's default for max.message.bytes.
 DEFAULT_MAX_BYTES = 1_048_588
 FIRST_WAIT_S = 0.1
 
 
-def answer(admin: Admin, future: "Future[T]") -> T | KafkaError:
+def answer[T](admin: Admin, future: Future[T]) -> T | KafkaError:
     """What the broker said, be it an error. Raises KafkaException if it said nothing."""
     try:
         return admin.result(future)
@@ -30,7 +27,7 @@ def answer(admin: Admin, future: "Future[T]") -> T | KafkaError:
 
 
 def describe(admin: Admin, topics: Collection[str], timeout_s: float) -> dict[str, TopicDescription | KafkaError]:
-    def ask(within_s: float) -> "dict[str, Future[TopicDescription]]":
+    def ask(within_s: float) -> dict[str, Future[TopicDescription]]:
         asked = TopicCollection(list(topics))
         return admin.describe_topics(asked, include_authorized_operations=True, request_timeout=within_s)
 
@@ -40,7 +37,7 @@ def describe(admin: Admin, topics: Collection[str], timeout_s: float) -> dict[st
 def configs(
     admin: Admin, names: Collection[str], timeout_s: float, kind: ResourceType = ResourceType.TOPIC
 ) -> dict[str, dict[str, str] | KafkaError]:
-    def ask(within_s: float) -> "dict[str, Future[dict[str, ConfigEntry]]]":
+    def ask(within_s: float) -> dict[str, Future[dict[str, ConfigEntry]]]:
         futures = admin.describe_configs([ConfigResource(kind, name) for name in names], request_timeout=within_s)
         return {resource.name: future for resource, future in futures.items()}
 
@@ -63,8 +60,8 @@ def lacks(topic: TopicDescription, operation: str) -> bool:
     return bool(granted) and not granted & {operation.upper(), "ALL"}
 
 
-def _answers(
-    admin: Admin, ask: "Callable[[float], dict[str, Future[T]]]", topics: Collection[str], timeout_s: float
+def _answers[T](
+    admin: Admin, ask: Callable[[float], dict[str, Future[T]]], topics: Collection[str], timeout_s: float
 ) -> dict[str, T | KafkaError]:
     """Each request goes to a broker that the last answer named, which may be dead, so a slow one is repeated."""
     if not topics:

@@ -34,7 +34,7 @@ class Receipt(msgspec.Struct):
         return msgspec.json.encode(self).decode()
 
     @classmethod
-    def from_text(cls, text: str | None) -> "Receipt | None":
+    def from_text(cls, text: str | None) -> Receipt | None:
         """None for an offset that no worker committed."""
         try:
             return msgspec.json.decode(text or "", type=cls)

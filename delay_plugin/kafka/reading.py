@@ -89,7 +89,7 @@ def read_headers(messages: Iterable[Message]) -> list[list[Header] | None]:
     while True:
         try:
             headers.extend(unread)
-        except (SystemError, UnicodeDecodeError):
+        except SystemError, UnicodeDecodeError:
             headers.append(UNREADABLE)
         else:
             return headers
@@ -97,7 +97,7 @@ def read_headers(messages: Iterable[Message]) -> list[list[Header] | None]:
 
 def ask_offsets(
     admin: clients.Admin, topic: str, partitions: Iterable[int], timeout_s: float, *, earliest: bool = False
-) -> "dict[int, Future[ListOffsetsResultInfo]]":
+) -> dict[int, Future[ListOffsetsResultInfo]]:
     """Where partitions begin, or where they truly end: past the records of open transactions."""
     spec = OffsetSpec.earliest() if earliest else OffsetSpec.latest()  # type: ignore[no-untyped-call]
     futures = admin.list_offsets(
@@ -108,7 +108,7 @@ def ask_offsets(
     return {partition.partition: _checked(future) for partition, future in futures.items()}
 
 
-def _checked(asked: "Future[ListOffsetsResultInfo]") -> "Future[ListOffsetsResultInfo]":
+def _checked(asked: Future[ListOffsetsResultInfo]) -> Future[ListOffsetsResultInfo]:
     """librdkafka reports a request that was cut off or timed out as a success, with a negative offset."""
     checked: Future[ListOffsetsResultInfo] = Future()
 

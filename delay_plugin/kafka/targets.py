@@ -110,7 +110,7 @@ class TargetWatch(threading.Thread):
                 time.sleep(0.002)
                 try:
                     pending = self._look(pending)
-                except (KafkaException, SetupError):
+                except KafkaException, SetupError:
                     # No answer is no news. The worker reports the outage.
                     time.sleep(DOUBT_LOOK_S)
                 except Exception:

@@ -60,7 +60,7 @@ class Desk(Listener):
         self._control_id, self._next_offset = "", 0
         self._worked_at: float | None = None
 
-    def on_control(self, engine: "Engine", message: Message) -> None:
+    def on_control(self, engine: Engine, message: Message) -> None:
         offset, scheduler = message.offset() or 0, engine.scheduler
         if self._control_id != scheduler.layout.control_id:
             self._control_id, self._next_offset = scheduler.layout.control_id, 0
@@ -90,7 +90,7 @@ class Desk(Listener):
                 self._tasks[request.id, number] = task
         self._work(engine, SLICE_S)
 
-    def step(self, engine: "Engine", now_ms: int) -> int:
+    def step(self, engine: Engine, now_ms: int) -> int:
         if not self._tasks:
             self._worked_at = None
             return NEVER
@@ -113,7 +113,7 @@ class Desk(Listener):
         if self._producer is not None:
             self._producer.flush(0.5)
 
-    def _work(self, engine: "Engine", slice_s: float) -> bool:
+    def _work(self, engine: Engine, slice_s: float) -> bool:
         """Give the tasks turns for one slice. Returns whether any could go on at once."""
         now, partitions = time.monotonic(), engine.scheduler.partitions
         stop_at = now + slice_s

@@ -45,7 +45,7 @@ class Ledger(msgspec.Struct, array_like=True):
             return cls(now_ms - KEPT_MS)
         try:
             return msgspec.msgpack.decode(zlib.decompress(base64.b85decode(note)), type=cls)
-        except (ValueError, zlib.error, msgspec.DecodeError):
+        except ValueError, zlib.error, msgspec.DecodeError:
             raise SetupError(
                 "The redrive group holds progress that this release did not write. Use the release that did."
             ) from None

@@ -72,7 +72,7 @@ def read_letters(
 ) -> Iterator[Letter]:
     done, total = 0, sum(ends[number] - start for number, start in starts.items())
     for messages in link.read(link.cluster.dlq_topic, starts, ends, stall_s):
-        yield from map(_letter, messages, read_headers(messages))
+        yield from map(_letter, messages, read_headers(messages), strict=True)
         if progress:
             progress(done := done + len(messages), total)
 

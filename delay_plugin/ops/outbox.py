@@ -93,7 +93,7 @@ class Outbox:
                     raise failure(error, doing)
                 time.sleep(0.1)
 
-    def send(self, queued: "Sorted", notes_after: Callable[[Rank], Notes], progress: Progress | None) -> None:
+    def send(self, queued: Sorted, notes_after: Callable[[Rank], Notes], progress: Progress | None) -> None:
         producer, topic, done = self._producer, self._link.cluster.input_topic, 0
         assert producer is not None
         with closing(clients.consumer(self._link.cluster, fixed=self._group)) as consumer:

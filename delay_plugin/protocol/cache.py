@@ -1,16 +1,11 @@
 """A cache that senders cannot grow, whatever headers they write."""
 
-from typing import TypeVar
-
-K = TypeVar("K")
-V = TypeVar("V")
-
 # Roughly what Python spends on an entry and its value, besides the key's text.
 _ENTRY_BYTES = 600
 _BUDGET_BYTES = 4 << 20
 
 
-class Cache(dict[K, V]):
+class Cache[K, V](dict[K, V]):
     """Read like a dict, at a dict's speed. When full it starts afresh: tracking use would tax every hit."""
 
     _size_bytes = 0

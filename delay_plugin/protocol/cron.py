@@ -88,7 +88,7 @@ def _matches(line: str, start: datetime, *, reverse: bool) -> Iterator[datetime]
 
 
 @lru_cache(maxsize=2048)
-def _times_of_day(minute_field: str, hour_field: str) -> "array[int]":
+def _times_of_day(minute_field: str, hour_field: str) -> array[int]:
     """In minutes, sorted."""
     parsed = CronSim(f"{minute_field} {hour_field} * * *", datetime.min)
     return array("H", sorted(60 * hour + minute for hour in parsed.hours for minute in parsed.minutes))

@@ -2,14 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypeVar
 
 from delay_plugin.protocol import names
 from delay_plugin.protocol.plan import bad_header
 from delay_plugin.protocol.text import quote
 from delay_plugin.protocol.times import READERS, Reader
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -31,13 +28,13 @@ class Layout:
     not_theirs: frozenset[str]
     size_bytes: int
 
-    def fields(self, headers: Sequence[tuple[str, T]]) -> dict[str, T]:
+    def fields[T](self, headers: Sequence[tuple[str, T]]) -> dict[str, T]:
         """The last value of each header."""
         if self.respelled:
             return {self.spelled.get(name.lower(), name): value for name, value in headers}
         return dict(headers)
 
-    def split(self, headers: Sequence[tuple[str, T]]) -> tuple[list[tuple[str, T]], list[tuple[str, T]]]:
+    def split[T](self, headers: Sequence[tuple[str, T]]) -> tuple[list[tuple[str, T]], list[tuple[str, T]]]:
         """The `delay-*` headers and the user's own. Those from an earlier trip are in neither."""
         ours, theirs = [], []
         for header in headers:

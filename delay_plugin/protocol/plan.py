@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable, Mapping
 from enum import StrEnum
-from typing import TypeVar
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -18,7 +17,6 @@ from delay_plugin.protocol.repeats import Repeat
 from delay_plugin.protocol.text import decode, integer, quote
 from delay_plugin.protocol.zones import zone_name
 
-T = TypeVar("T")
 Values = Mapping[str, bytes | None]
 
 _TOPIC = re.compile(r"(?!\.\.?\Z)[A-Za-z0-9._-]{1,249}")
@@ -44,7 +42,7 @@ def bad_header(message: str) -> Refusal:
     return Refusal(Code.BAD_HEADER, message)
 
 
-def read(values: Values, name: str, parser: Callable[[str], T]) -> T | None:
+def read[T](values: Values, name: str, parser: Callable[[str], T]) -> T | None:
     """One header's value, or None if the header is absent."""
     if name not in values:
         return None

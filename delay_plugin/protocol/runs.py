@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import reduce
 from itertools import repeat
 from operator import attrgetter, call, iadd, itemgetter, length_hint
-from typing import Final, NamedTuple, TypeVar
+from typing import Final, NamedTuple
 
 from delay_plugin.columns import Picker, is_constant, picker, pickers
 from delay_plugin.protocol import names
@@ -19,8 +19,6 @@ from delay_plugin.protocol.refusal import Refusal
 from delay_plugin.protocol.request import check_keys, parse, read_id
 from delay_plugin.protocol.text import unquoted
 from delay_plugin.protocol.times import READERS, Reader, read_column
-
-T = TypeVar("T")
 
 _name, _value = itemgetter(0), itemgetter(1)
 _plan, _zone, _read_due = attrgetter("plan"), attrgetter("zone"), attrgetter("read_due")
@@ -39,7 +37,7 @@ class Records(NamedTuple):
     values: Sequence[bytes | None]
     headers: Sequence[list[Header] | None]
 
-    def pick(self, pick: Picker) -> "Records":
+    def pick(self, pick: Picker) -> Records:
         return Records._make(map(pick, self))
 
 
@@ -56,7 +54,7 @@ class Run(NamedTuple):
     delay_headers: list[list[Header]]
     own_headers: list[list[Header]]
 
-    def pick(self, pick: Picker) -> "Run":
+    def pick(self, pick: Picker) -> Run:
         ours, theirs = ([list(pick(column)) for column in each] for each in (self.delay_headers, self.own_headers))
         plans, targets, dues_ms = map(pick, (self.plans, self.targets, self.dues_ms))
         return Run(self.records.pick(pick), plans, targets, dues_ms, self.ids and pick(self.ids), ours, theirs)
@@ -105,13 +103,13 @@ def _marks(column: list[Header]) -> list[Hashable] | None:
     sent_names = list(map(_name, column))
     distinct = sent_names[:1] if is_constant(sent_names) else set(sent_names)
     varying = {name: name for name in distinct if name.lower() not in _TELLING}
-    return None if len(distinct) == len(varying) == 1 else list(map(varying.get, sent_names, column))
+    return None if len(distinct) == len(varying) == 1 else list(map(varying.get, sent_names, column, strict=True))
 
 
 def _parse_alike(records: Records, columns: list[list[Header]]) -> Iterable[Run | Refused]:
     try:
         return (_run(records, columns),)
-    except (Refusal, ValueError):
+    except Refusal, ValueError:
         pass
     results: list[Run | Refused] = []
     if len(records.offsets) > MOST_PARSED_SINGLY:
@@ -149,7 +147,7 @@ def _run(records: Records, headers: list[list[Header]]) -> Run:
         # With one target for all, many targets do not multiply the forms.
         forms = forms_of(layout, zip(repeat(sent_targets[0][1]), *(map(_value, column) for column in options)))
         plans, zones = list(map(_plan, forms)), list(map(_zone, forms))
-        dues_ms = list(map(call, map(_read_due, forms), _values(times), records.sents_ms, zones))
+        dues_ms = list(map(call, map(_read_due, forms), _values(times), records.sents_ms, zones, strict=True))
     else:
         plans, zones = [form.plan] * len(targets), [form.zone]
         dues_ms = _times_ms(form.read_due, times, records.sents_ms, form.zone)
@@ -162,11 +160,11 @@ def _run(records: Records, headers: list[list[Header]]) -> Run:
 def _with_ends(plans: list[Plan], ends: list[Header], dues_ms: list[int], zones: list[str | None]) -> list[Plan]:
     read, unused = READERS[names.UNTIL], [0] * len(ends)
     if not is_constant(zones):
-        return list(map(with_end, plans, map(read, _values(ends), unused, zones), dues_ms))
+        return list(map(with_end, plans, map(read, _values(ends), unused, zones, strict=True), dues_ms, strict=True))
     ends_ms = _times_ms(read, ends, unused, zones[0])
     if is_constant(plans) and is_constant(ends_ms):
         return [with_end(plans[0], ends_ms[0], max(dues_ms))] * len(plans)
-    return list(map(with_end, plans, ends_ms, dues_ms))
+    return list(map(with_end, plans, ends_ms, dues_ms, strict=True))
 
 
 def _times_ms(read: Reader, times: list[Header], sents_ms: Sequence[int], zone: str | None) -> list[int]:
@@ -177,7 +175,7 @@ def _times_ms(read: Reader, times: list[Header], sents_ms: Sequence[int], zone: 
     return list(map(by_sent_ms.__getitem__, sents_ms))
 
 
-def _read_each(read: Callable[[bytes | None], T], column: list[Header]) -> list[T]:
+def _read_each[T](read: Callable[[bytes | None], T], column: list[Header]) -> list[T]:
     return [read(column[0][1])] * len(column) if is_constant(column) else list(map(read, _values(column)))
 
 

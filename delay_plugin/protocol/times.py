@@ -73,9 +73,9 @@ def read_column(read: Reader, values: list[bytes | None], sents_ms: Sequence[int
         if len(distinct := set(values)) * 2 < len(values):
             return list(map({value: read(value, 0, zone) for value in distinct}.__getitem__, values))
     if read is _read_ms and (delays_ms := _integers(values, 0, HUGE)):
-        return list(map(add, sents_ms, delays_ms))
+        return list(map(add, sents_ms, delays_ms, strict=True))
     if read is _read_for and (delays_ms := _delays_ms(values)):
-        return list(map(add, sents_ms, delays_ms))
+        return list(map(add, sents_ms, delays_ms, strict=True))
     return list(map(read, values, sents_ms, repeat(zone)))
 
 

@@ -102,7 +102,7 @@ class Database:
         self._write_options = WriteOptions()
         self._write_options.disable_wal = True  # type: ignore[method-assign, assignment]
 
-    def rows(self, partition: int) -> "PartitionRows":
+    def rows(self, partition: int) -> PartitionRows:
         return PartitionRows(self, partition)
 
     def write(self, batch: WriteBatch) -> None:

@@ -31,7 +31,7 @@ HELD_UP_S: Final = 3.0
 
 
 class Meter(Listener):
-    def __init__(self, worker: "Worker") -> None:
+    def __init__(self, worker: Worker) -> None:
         self._worker = worker
         self._lock = threading.Lock()
         self._labels = {"": NO_TARGET}
@@ -42,7 +42,7 @@ class Meter(Listener):
         self._restoring_since: dict[int, float] = {}
         self._stepped_at = self._excused_at = self._sample_at = time.monotonic()
 
-    def step(self, engine: "Engine", now_ms: int) -> int:
+    def step(self, engine: Engine, now_ms: int) -> int:
         self._stepped_at = now = time.monotonic()
         if now >= self._sample_at:
             began_s = time.thread_time()
@@ -91,7 +91,7 @@ class Meter(Listener):
             self._labels[target] = target
         return self._labels.get(target, OTHER_TARGETS)
 
-    def _sample(self, engine: "Engine", now_ms: int) -> Gauges:
+    def _sample(self, engine: Engine, now_ms: int) -> Gauges:
         partitions, restores = engine.scheduler.partitions, engine.restorer.restores
         waiting: Counter[str] = Counter()
         for partition in partitions.values():

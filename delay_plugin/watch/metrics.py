@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from itertools import accumulate
-from typing import Final, TypeVar
+from typing import Final
 
 from prometheus_client import Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
@@ -12,8 +12,6 @@ from prometheus_client.registry import Collector
 from delay_plugin.protocol.refusal import Code
 from delay_plugin.watch.lateness import BOUNDS_MS, combined
 from delay_plugin.watch.reading import Reading, Readings
-
-Labels = TypeVar("Labels", bound=tuple[str, ...])
 
 PREFIX: Final = "delay_plugin_"
 # The other dead letters are what a producer or an operator asked for.
@@ -78,7 +76,9 @@ class Metrics(Collector):
         ):
             yield self._family(name, meaning, {(): value})
 
-    def _family(self, name: str, meaning: str, values: Mapping[Labels, float], *labels: str) -> Metric:
+    def _family[Labels: tuple[str, ...]](
+        self, name: str, meaning: str, values: Mapping[Labels, float], *labels: str
+    ) -> Metric:
         kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
         family = kind(PREFIX + name, meaning, labels=["deployment", *labels])
         for key, value in sorted(values.items()):

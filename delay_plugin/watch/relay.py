@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 SEND_EVERY_S: Final = 0.5
 
 
-def send_readings(meter: "Meter", pipe: Connection) -> None:
+def send_readings(meter: Meter, pipe: Connection) -> None:
     def send() -> None:
         with suppress(BrokenPipeError):
             while True:

@@ -37,7 +37,7 @@ _HEADERS: Final = {
 
 
 class _Handler(BaseHTTPRequestHandler):
-    server: "_Server"
+    server: _Server
     timeout = SILENT_CLIENT_S
 
     def do_GET(self) -> None:

@@ -54,14 +54,14 @@ class Bundle(NamedTuple):
     def entries(self) -> Iterable[Entry]:
         return zip(*self, strict=True)
 
-    def pick(self, pick: Picker) -> "Bundle":
+    def pick(self, pick: Picker) -> Bundle:
         return Bundle._make(map(pick, self))
 
-    def part(self, start: int, end: int) -> "Bundle":
+    def part(self, start: int, end: int) -> Bundle:
         return self if end - start == len(self.packed) else self.pick(itemgetter(slice(start, end)))
 
-    def in_order(self) -> "Bundle":
-        if all(map(lt, self.packed, islice(self.packed, 1, None))):
+    def in_order(self) -> Bundle:
+        if all(map(lt, self.packed, islice(self.packed, 1, None), strict=False)):
             return self
         order = sorted(range(len(self.packed)), key=self.packed.__getitem__)
         return self.pick(picker(order))

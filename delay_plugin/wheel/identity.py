@@ -24,11 +24,11 @@ def identities_of(targets: Sequence[str], keys: Sequence[Any], ids: Sequence[Any
         return [timer_id and next(found) for timer_id in ids]
     lengths = list(map(len, keys))
     share_head = is_constant(targets) and is_constant(lengths)
-    heads = repeat(_head(targets[0], lengths[0])) if share_head else map(_head, targets, lengths)
+    heads = repeat(_head(targets[0], lengths[0])) if share_head else map(_head, targets, lengths, strict=True)
     are_alike = share_head and is_constant(ids)
     # What goes before and after each key.
     ends = repeat((next(heads), ids[0])) if are_alike else zip(heads, ids, strict=False)
-    identities = list(map(bytes.join, keys, ends))
+    identities = list(map(bytes.join, keys, ends, strict=False))
     if max(map(len, identities[:1] if are_alike else identities)) <= LONGEST_IDENTITY:
         return identities
     return [i if len(i) <= LONGEST_IDENTITY else _HASHED + blake2b(i, digest_size=20).digest() for i in identities]

@@ -5,7 +5,7 @@ from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import Final, NamedTuple, Self, TypeVar
+from typing import Final, NamedTuple, Self
 
 import msgspec
 import zstandard
@@ -22,7 +22,6 @@ TIMER_WEIGHT: Final = 300
 # No Kafka record is larger, so a frame that claims to be is damaged.
 LARGEST_BYTES: Final = 1 << 30
 
-T = TypeVar("T")
 
 _SPOT: Final = struct.Struct(">IBQQQHI?")
 SPOT_BYTES: Final = _SPOT.size
@@ -129,7 +128,7 @@ class Codec:
             for index, (changes, key) in enumerate(places):
                 changes[key] = frames[index].tobytes()
 
-    def unpack(self, data: bytes, decoder: msgspec.msgpack.Decoder[T]) -> T:
+    def unpack[T](self, data: bytes, decoder: msgspec.msgpack.Decoder[T]) -> T:
         try:
             if zstandard.frame_content_size(data) > LARGEST_BYTES:
                 raise InvariantError("a stored record is damaged: it claims an impossible size")

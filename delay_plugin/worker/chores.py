@@ -26,7 +26,7 @@ class Chores(Listener):
         self._owned_at: dict[int, float] = {}
         self._warned_at = -WARN_EVERY_S
 
-    def step(self, engine: "Engine", now_ms: int) -> int:
+    def step(self, engine: Engine, now_ms: int) -> int:
         if (now := time.monotonic()) > self._done_at + EVERY_S:
             self._done_at = now
             self._drop_old_copies(engine, now)
@@ -43,7 +43,7 @@ class Chores(Listener):
                 fix="give all producers one partitioner: partitioner=murmur2_random in librdkafka matches Java's",
             )
 
-    def _drop_old_copies(self, engine: "Engine", now: float) -> None:
+    def _drop_old_copies(self, engine: Engine, now: float) -> None:
         # While the cluster is in trouble, a copy may be about to be needed, or be the last.
         if not engine.is_ready or not engine.restorer.is_idle:
             return

@@ -14,11 +14,11 @@ if TYPE_CHECKING:
 class Listener:
     """Each call comes between transactions, and holds up deliveries for as long as it takes."""
 
-    def step(self, engine: "Engine", now_ms: int) -> int:
+    def step(self, engine: Engine, now_ms: int) -> int:
         """Called in every pass of the loop. Returns when to be called again at the latest."""
         return NEVER
 
-    def on_control(self, engine: "Engine", message: Message) -> None:
+    def on_control(self, engine: Engine, message: Message) -> None:
         """A record of the control topic. After a takeover, old ones may come again."""
 
     def on_commit(self, batches: list[Batch], now_ms: int) -> None:

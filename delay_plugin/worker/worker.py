@@ -49,7 +49,7 @@ class Worker:
     def stop(self) -> None:
         self._stopping.set()
 
-    def measure(self) -> "Meter":
+    def measure(self) -> Meter:
         """Call before `run`. A worker that is not measured loads nothing of `watch`."""
         from delay_plugin.watch.meter import Meter
 

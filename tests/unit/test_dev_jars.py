@@ -27,11 +27,11 @@ def install_java(monkeypatch, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("version", "used"), [("1.8.0_402", "fetched"), ("11.0.2", "fetched"), ("17.0.1", "installed"), ("25", "installed")]
+    ("version", "used"), [("1.8.0_402", "fetched"), ("21.0.2", "fetched"), ("25.0.1", "installed"), ("26", "installed")]
 )
 def test_java_is_fetched_only_if_the_installed_one_is_too_old(install_java, monkeypatch, tmp_path, version, used):
     install_java(version)
-    monkeypatch.setattr(cjdk, "java_home", lambda **_: fake_java(tmp_path / "fetched", "17.0.9"))
+    monkeypatch.setattr(cjdk, "java_home", lambda **_: fake_java(tmp_path / "fetched", "25.0.3"))
     assert find_java() == str(tmp_path / used / "bin/java")
 
 
@@ -41,7 +41,7 @@ def test_a_failed_fetch_of_java_says_what_to_install(install_java, monkeypatch):
 
     install_java("11.0.2")
     monkeypatch.setattr(cjdk, "java_home", offline)
-    with pytest.raises(SetupError, match=r"Java 17 or later.*no network"):
+    with pytest.raises(SetupError, match=r"Java 25 or later.*no network"):
         find_java()
 
 

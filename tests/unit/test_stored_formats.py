@@ -93,7 +93,7 @@ def test_a_damaged_value_gives_a_plain_error_or_none(kind):
                 rig = opened(log)
                 rig.is_reading = False
                 rig.run(4000 * DAY)
-        except (InvariantError, SetupError):
+        except InvariantError, SetupError:
             noticed += 1
     assert noticed
 
