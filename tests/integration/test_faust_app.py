@@ -5,6 +5,7 @@ import signal
 import sys
 import threading
 import time
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from itertools import pairwise
 
@@ -12,6 +13,8 @@ import psutil
 import pytest
 from confluent_kafka import Consumer, TopicPartition
 from helpers import ROOT, values, wait_for
+
+from delay_plugin.faust import child
 
 APP = """
 import os
@@ -61,7 +64,13 @@ def start_app(deployment, **env):
 
 
 def engine_of(app):
-    return wait_for("the engine", lambda: psutil.Process(app.pid).children())[0]
+    """Not just any child: one of Faust's dependencies runs `file` when it is imported."""
+
+    def find():
+        with suppress(psutil.NoSuchProcess):
+            return [each for each in psutil.Process(app.pid).children() if child.__file__ in each.cmdline()]
+
+    return wait_for("the engine", find)[0]
 
 
 def has_ended(process):
